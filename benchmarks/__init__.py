@@ -1,0 +1,1 @@
+"""shmps beside its peers: `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""The systems that shmps is measured against, each at its best setting."""
