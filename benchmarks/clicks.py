@@ -90,15 +90,16 @@ def peak_memory(part: str) -> Figures:
 def comparisons(quick: bool) -> list[Comparison]:
     part = "small" if quick else "train"
     synchronous, asynchronous = (Trial(f"shmps, {mode}", one_pass, (part, mode)) for mode in ("sync", "async"))
-    vowpal = peer("Vowpal Wabbit", "vowpal.one_pass", part)
+    # Fewer bits make Vowpal Wabbit faster and more make it more exact: each figure is set against the better one.
+    faster, more_exact = (peer(f"Vowpal Wabbit, {bits} bits", "vowpal.one_pass", part, bits) for bits in (22, 24))
     xlearn = peer("xLearn", "xlearn_models.later_epochs", part)
     memory, small_memory = (Trial(f"shmps, {ROWS[each]:,} rows", peak_memory, (each,)) for each in (part, "small"))
     return [
-        Comparison("clicks/one-pass", "rows/s", synchronous, vowpal, 2, 4),
-        Comparison("clicks/one-pass", "log loss", synchronous, vowpal, 1),
+        Comparison("clicks/one-pass", "rows/s", synchronous, faster, 2, 4),
+        Comparison("clicks/one-pass", "log loss", synchronous, more_exact, 1),
         Comparison("clicks/modes", "seconds", synchronous, asynchronous, 1.3),
         Comparison("clicks/modes", "log loss", synchronous, asynchronous),
         Comparison("clicks/later-epochs", "rows/s", Trial("shmps", later_epochs, (part,)), xlearn, 3),
-        Comparison("clicks/memory", "MB", memory, small_memory, 1.1, 1),
         Comparison("clicks/memory", "MB", memory, Trial("limit", lambda: {"MB": 1000}), 1),
+        *([] if quick else [Comparison("clicks/memory", "MB", memory, small_memory, 1.1, 1)]),
     ]

@@ -44,6 +44,7 @@ def lazy_adam(width: int, size: int) -> Figures:
 def fbgemm(rowwise: bool, width: int, size: int, bag: int) -> Figures:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as training
 
+    width += -width % 4  # FBGEMM refuses other widths, so its users pad.
     table = training.SplitTableBatchedEmbeddingBagsCodegen(
         [(TABLE_ROWS, width, training.EmbeddingLocation.HOST, training.ComputeDevice.CPU)],
         optimizer=training.OptimType.EXACT_ROWWISE_ADAGRAD if rowwise else training.OptimType.EXACT_ADAGRAD,
