@@ -18,7 +18,7 @@ class Batch(NamedTuple):
     index: NDArray[np.uint32]  # (features,)
     values: NDArray[np.float32]  # (features,), or empty when every value is 1
     fields: NDArray[np.uint16]  # (features,) positions in Schema.columns
-    labels: NDArray[np.float32]  # (rows,) 0 or 1, or the unscaled number; empty when labels were not asked for
+    labels: NDArray[np.float64]  # (rows,) 0 or 1, or the unscaled number; empty when labels were not asked for
 
     @property
     def rows(self) -> int:

@@ -44,6 +44,7 @@ class Label(Struct, frozen=True):
     mean: float  # for a binary label, the share of positive rows, strictly between 0 and 1
     scale: float
     classes: tuple[str, ...] = ()  # negative, positive
+    sorted: bool = False  # the files are in order of the label, more or less, and need a wider shuffle
 
     def describe(self) -> str:
         if self.task == "regression":

@@ -1,0 +1,161 @@
+"""How a delimited file is written, worked out from its beginning: separator, header, titles and number marks."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from shmps.data.settings import DataSettings
+from shmps.errors import InputError
+
+MAX_ROW_BYTES = 4 << 20
+MAX_COLUMNS = 50_000
+_SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also occur in numbers and prose
+_ROWS_EXAMINED = 100
+
+_COMMA_DECIMAL = re.compile(r"\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,}")
+_EITHER = re.compile(r"\d{1,3},\d{3}")
+_SWAP_MARKS = str.maketrans(".,", ",.")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    newline: str
+    thousands: str  # the mark that groups digits, or "" if both marks are decimal marks
+    names: tuple[str, ...]
+    start: int  # the offset of the first row of data
+    row_bytes: float  # mean length of the first rows
+    titles: int = 0  # rows of text above the table
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    start: int
+    stop: int
+
+
+def fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def find_name(name: str, names: Sequence[str]) -> int | None:
+    """The position of a column, whatever its letter case unless that tells two columns apart."""
+    if name in names:
+        return names.index(name)
+    return next((position for position, other in enumerate(names) if fold(other) == fold(name)), None)
+
+
+def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Column names, with the second `a` called `a.1`."""
+    seen: Counter[str] = Counter()
+    names = []
+    for name in map(str.strip, cells):
+        names.append(f"{name}.{seen[name]}" if name and seen[name] else name)
+        seen[name] += 1
+    return tuple(names)
+
+
+def sniff(head: bytes, whole: bool, file: str, settings: DataSettings, expected: Sequence[str]) -> Dialect:
+    """Read the dialect from `head`, which is the `whole` file or not. The header is the row with `expected` names."""
+    if b"\0" in head[:1024]:
+        raise InputError(f"{file} is not UTF-8 text: save it as CSV in UTF-8, gzipped or not, or as Parquet")
+    newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
+    lines = head.split(newline.encode(), 20 * _ROWS_EXAMINED)
+    if not whole or len(lines) > 20 * _ROWS_EXAMINED:
+        lines.pop()
+    wanted = {fold(name) for name in expected}
+    tables = {separator: _split(lines, separator) for separator in _candidates(settings)}
+    separator = max(tables, key=lambda separator: _merit(tables[separator], set() if settings.no_header else wanted))
+    rows = tables[separator]
+    if not rows:
+        raise InputError(f"{file} is empty" if whole else f"{file} has a row longer than {MAX_ROW_BYTES >> 20} MiB")
+    titles = _count_titles(rows) if settings.no_header else _find_header(rows, wanted)
+    first = rows[titles]
+    if len(first.cells) > MAX_COLUMNS:
+        raise InputError(f"{file} has {len(first.cells):,} columns, and the limit is {MAX_COLUMNS:,}")
+    if settings.no_header:
+        names, start, body = tuple(map(str, range(len(first.cells)))), first.start, rows[titles:]
+    else:
+        names, start, body = distinct_names(first.cells), first.stop, rows[titles + 1 :]
+    row_bytes = (rows[-1].stop - start) / len(body) if body else first.stop - first.start
+    return Dialect(separator, newline, _thousands(body, separator, file, settings), names, start, row_bytes, titles)
+
+
+def _candidates(settings: DataSettings) -> str:
+    if settings.separator is None:
+        return _SEPARATORS
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(settings.separator.lower(), settings.separator)
+    if len(separator.encode()) != 1 or separator in '"\r\n\0':
+        raise InputError(f"separator must be one ASCII character or 'tab', not {settings.separator!r}")
+    return separator
+
+
+def _split(lines: list[bytes], separator: str) -> list[_Row]:
+    """The first rows that are not blank, each with its place in the file."""
+    start = stop = len(codecs.BOM_UTF8) if lines and lines[0].startswith(codecs.BOM_UTF8) else 0
+
+    def decode(numbered: tuple[int, bytes]) -> str:
+        nonlocal stop
+        line = numbered[1] if numbered[0] else numbered[1].removeprefix(codecs.BOM_UTF8)
+        stop += len(line) + 1
+        return line.decode(errors="replace").replace("\r", "") + "\n"
+
+    csv.field_size_limit(max(csv.field_size_limit(), 4 * MAX_ROW_BYTES))
+    rows = []
+    for cells in csv.reader(map(decode, enumerate(lines)), delimiter=separator, skipinitialspace=separator != " "):
+        if any(map(str.strip, cells)):
+            rows.append(_Row(cells, start, stop))
+        if len(rows) == _ROWS_EXAMINED:
+            break
+        start = stop
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it."""
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts.items(), key=lambda item: item[::-1], default=(0, 0))
+
+
+def _merit(rows: list[_Row], wanted: set[str]) -> tuple[bool, bool, float]:
+    width, count = _usual_width(rows)
+    named = any(len(row.cells) > 1 and not wanted.isdisjoint(map(fold, row.cells)) for row in islice(rows, 30))
+    return named, width > 1, round(count / max(len(rows), 1), 1)
+
+
+def _count_titles(rows: list[_Row]) -> int:
+    """Leading rows that are narrower than the table and hold one piece of text."""
+    width, _ = _usual_width(rows)
+    for number, row in enumerate(rows):
+        if len(row.cells) >= width or sum(bool(cell.strip()) for cell in row.cells) > 1:
+            return number
+    return 0
+
+
+def _find_header(rows: list[_Row], wanted: set[str]) -> int:
+    width, _ = _usual_width(rows)
+
+    def merit(number: int) -> tuple[int, bool]:
+        cells = rows[number].cells
+        return len(wanted.intersection(map(fold, cells))), len(cells) == width
+
+    best = max(range(min(len(rows), 30)), key=merit)
+    return best if merit(best)[0] else _count_titles(rows)
+
+
+def _thousands(rows: list[_Row], separator: str, file: str, settings: DataSettings) -> str:
+    if settings.decimal:
+        return settings.decimal.translate(_SWAP_MARKS)
+    cells = {cell.strip(" +-$€£%") for row in rows for cell in row.cells if "," in cell or "." in cell}
+    comma = any(map(_COMMA_DECIMAL.fullmatch, cells))
+    point = any(_COMMA_DECIMAL.fullmatch(cell.translate(_SWAP_MARKS)) for cell in cells if cell.count(".") < 3)
+    if comma != point:
+        return "." if comma else ","
+    if not comma and separator == ",":
+        return ","
+    if not comma and (unclear := min(filter(_EITHER.fullmatch, cells), default=None)):
+        raise InputError(f"{file}: the comma in {unclear} may mark decimals or thousands: set decimal to ',' or '.'")
+    return ""

@@ -1,0 +1,188 @@
+"""Cells to 64-bit feature ids. Saved models depend on every bit of this: a change needs a new schema version.
+
+An id is mix(code ^ salt), where the salt is a hash of the column's name, and the code is
+- 0 for a missing value,
+- the bytes themselves for up to eight bytes of text, and a hash of longer text,
+- a tag and a number for a bin or a knot. The tag is not valid UTF-8, so no text has that code.
+"""
+
+import math
+
+import numpy as np
+
+from shmps.data.numbers import LARGEST_EXACT, parse_number, parse_short_integer, write_integer
+from shmps.data.tokenizer import QUOTE, SPACE
+from shmps.kernels import F64, U8, U32, F32x2, F64x2, U64x2, address, helper, kernel, load_u64
+
+BINS, CURVE, EXTENDED_CURVE = 0, 1, 2
+NOT_A_NUMBER = 2**32
+
+_FARTHEST = 10.0  # how many of its own lengths a curve is extended
+_KNOT_TAG = np.uint64(0xFF << 56)
+_NUMBER_TAG = np.uint64(0xFE << 56)
+_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
+_ZEROS = np.uint64(0x3030303030303030)
+_HIGH_BITS = np.uint64(0x8080808080808080)
+_LOWER_CASE = np.uint64(0x2020202020202020)
+_NA, _N_A, _NAN, _NULL, _SQL_NULL, _TRUE, _FALSE = (
+    np.uint64(int.from_bytes(word, "little")) for word in (b"na", b"n/a", b"nan", b"null", b"\\N", b"true", b"false")
+)
+# By the low five bits of a first letter: the length below which a word may be one of those.
+_SPECIAL_BELOW = np.array([6 if chr(96 + letter) in "ntf|" else 0 for letter in range(32)], np.uint8)
+
+
+@helper
+def mix(code: np.uint64) -> np.uint64:
+    """One-to-one, so that short values of one column never collide."""
+    code *= np.uint64(0x9E3779B97F4A7C15)
+    code = (code ^ (code >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+    return code ^ (code >> np.uint64(32))
+
+
+@kernel
+def read_values(
+    text: U8, bounds: U32, firsts: U32, plan: U64x2, thousands: int, keys: U64x2, numbers: F64x2, scratch: U8
+) -> None:
+    """Give each cell its id as a category, and those of numeric columns their number, or NaN.
+
+    A line of `plan` is: position in the file, slot in `keys`, salt, column of `numbers` or NOT_A_NUMBER.
+    """
+    for row in range(len(keys)):
+        first = np.uint64(firsts[row])
+        for line in range(len(plan)):
+            cell, target = first + plan[line, 0], plan[line, 3]
+            start = np.int64(bounds[cell])
+            length = np.int64(bounds[cell + np.uint64(1)]) - 1 - start
+            mask = _MASKS[np.uint64(min(length, 8))]
+            code = load_u64(address(text) + start) & mask
+            number = math.nan
+            if target == NOT_A_NUMBER:
+                unusual = _has_marks(code, mask) | np.uint64(length < _SPECIAL_BELOW[code & np.uint64(31)])
+            else:
+                number, unusual = parse_short_integer(code, mask, length)
+            if unusual or length > 8:
+                code, number = _read_cell(text, start, start + length, thousands, target != NOT_A_NUMBER, scratch)
+            keys[row, plan[line, 1]] = mix(code ^ plan[line, 2])
+            if target != NOT_A_NUMBER:
+                numbers[row, target] = number
+
+
+@helper
+def _has_marks(word: np.uint64, mask: np.uint64) -> np.uint64:
+    """Not 0 if a byte is below '0', as spaces, quotes, signs and decimal marks are."""
+    return (word - _ZEROS) & ~word & _HIGH_BITS & mask
+
+
+@helper
+def _read_cell(text: U8, start: int, stop: int, thousands: int, numeric: bool, scratch: U8) -> tuple[np.uint64, float]:
+    """The code and the number of any cell. All spellings of a number that have marks in them share a code."""
+    start, stop = _trim(text, start, stop)
+    if stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE:
+        start, stop = _trim(text, start + 1, stop - 1)
+    code, marks = _hash(text, start, stop)
+    number = parse_number(text, start, stop, thousands) if marks or numeric else math.nan
+    if not marks or (numeric and abs(number) < LARGEST_EXACT):
+        return _unify_words(code, stop - start), number
+    if abs(number) < LARGEST_EXACT and number != math.floor(number):
+        return _number_code(number), number
+    if abs(number) < LARGEST_EXACT:
+        length = write_integer(np.int64(number), scratch)
+    else:
+        length = _write_plainly(text, start, stop, number == number, scratch)
+    return _unify_words(_hash(scratch, 0, length)[0], length), number
+
+
+@helper
+def _trim(text: U8, start: int, stop: int) -> tuple[int, int]:
+    while start < stop and text[np.uint64(start)] <= SPACE:
+        start += 1
+    while start < stop and text[np.uint64(stop - 1)] <= SPACE:
+        stop -= 1
+    return start, stop
+
+
+@helper
+def _hash(text: U8, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
+    """The text's code, and whether it has marks."""
+    code = marks = np.uint64(0)
+    for at in range(start, stop, 8):
+        mask = _MASKS[np.uint64(min(stop - at, 8))]
+        word = load_u64(address(text) + at) & mask
+        marks |= _has_marks(word, mask)
+        code = mix(code) ^ word
+    return code, marks
+
+
+@helper
+def _write_plainly(text: U8, start: int, stop: int, is_number: bool, scratch: U8) -> int:
+    """Copy without what depends on the export: doubled quotes, carriage returns, and `.0` after a long id."""
+    if is_number and text[stop - 1] == 48 and text[stop - 2] | 2 == 46:
+        stop -= 2
+    length, previous = 0, 0
+    for at in range(start, stop):
+        byte = np.int64(text[np.uint64(at)])
+        scratch[np.uint64(length)] = byte
+        length += (byte != 13) & ((byte != QUOTE) | (previous != QUOTE))
+        previous = byte
+    return length
+
+
+@helper
+def _unify_words(code: np.uint64, length: int) -> np.uint64:
+    """One code for the usual words for a missing value, and one each for true and false in any letter case."""
+    lower = code | (_LOWER_CASE & _MASKS[np.uint64(min(length, 8))])
+    if (lower == _NA) | (lower == _N_A) | (lower == _NAN) | (lower == _NULL) | (code == _SQL_NULL):
+        return np.uint64(0)
+    return lower if (lower == _TRUE) | (lower == _FALSE) else code
+
+
+@helper
+def _number_code(number: float) -> np.uint64:
+    return mix(np.float64(number + 0.0).view(np.uint64)) | _NUMBER_TAG  # adding zero makes -0 into 0
+
+
+@kernel
+def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: F32x2) -> None:
+    """Replace the ids of numeric cells by those of their bins or knots. A word keeps its id, in the first slot.
+
+    Line c of `plan` is for column c of `numbers`: first slot, salt, shape, has codes, first knot, number of knots.
+    """
+    for column in range(len(plan)):
+        slot, salt, shape, codes = plan[column, 0], plan[column, 1], plan[column, 2], plan[column, 3]
+        first, count = np.int64(plan[column, 4]), np.int64(plan[column, 5])
+        second = slot + np.uint64(1)
+        for row in range(len(keys)):
+            number, word = numbers[row, column], keys[row, slot]
+            keep = np.uint64(-np.int64(number != number))  # a mask, since missing values cannot be predicted
+            low = _count_below(knots, first, count, number)
+            if shape != BINS:
+                low, high, share = _between(knots, first, count, low, number, shape == EXTENDED_CURVE)
+                keys[row, second] = word & keep | mix(np.uint64(high) ^ _KNOT_TAG ^ salt) & ~keep
+                values[row, slot], values[row, second] = 1 - share, share
+            keys[row, slot] = word & keep | mix(np.uint64(low) ^ _KNOT_TAG ^ salt) & ~keep
+            if codes:
+                code = _number_code(number) if abs(number) < LARGEST_EXACT else word
+                keys[row, second + np.uint64(shape != BINS)] = mix(code ^ ~salt)
+
+
+@helper
+def _count_below(knots: F64, first: int, count: int, number: float) -> int:
+    """How many knots are at most `number`: a binary search without branches on the data."""
+    at = first
+    while count > 0:
+        half = (count + 1) >> 1
+        at += half & -np.int64(knots[np.uint64(at + half - 1)] <= number)
+        count >>= 1
+    return at - first
+
+
+@helper
+def _between(knots: F64, first: int, count: int, below: int, number: float, extend: bool) -> tuple[int, int, float]:
+    """Two knots and the second one's share. Past either end, an extended curve follows the line through both ends."""
+    low = min(max(below - 1, 0), count - 2)
+    high, reach = low + 1, 0.0
+    if extend and (number < knots[first] or number > knots[first + count - 1]):
+        low, high, reach = 0, count - 1, _FARTHEST
+    left, right = knots[np.uint64(first + low)], knots[np.uint64(first + high)]
+    share = (number - left) / (right - left)
+    return low, high, min(max(share, -reach), 1 + reach) if share == share else 0.0

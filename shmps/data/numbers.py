@@ -1,0 +1,93 @@
+"""Numbers as people write them, for the kernels."""
+
+import math
+
+import numpy as np
+
+from shmps.kernels import U8, helper
+
+LARGEST_EXACT = float(2**53)
+
+_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"+,-.0e"
+_POWERS = np.array([float(f"1e{power}") for power in range(309)])
+_BLANK_IS_NAN = np.array([math.nan] + [0.0] * 8)
+
+
+@helper
+def parse_short_integer(word: np.uint64, mask: np.uint64, length: int) -> tuple[float, np.uint64]:
+    """The value of up to eight digits held in a word, NaN for none, and a flag that is 0 if all are digits."""
+    length = min(length, 8)
+    digits = (word ^ np.uint64(0x3030303030303030)) & mask
+    wrong = (digits | (digits + np.uint64(0x7676767676767676))) & np.uint64(0x8080808080808080)
+    digits <<= np.uint64((64 - 8 * length) & 63)
+    digits = (digits * np.uint64(10 << 8 | 1)) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
+    digits = (digits * np.uint64(100 << 16 | 1)) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
+    digits = (digits * np.uint64(10000 << 32 | 1)) >> np.uint64(32)
+    return np.int64(digits) + _BLANK_IS_NAN[np.uint64(length)], wrong
+
+
+@helper
+def parse_number(text: U8, at: int, stop: int, thousands: int) -> float:
+    """The number in text[at:stop], or NaN. A point or comma is the decimal mark unless it can group thousands."""
+    negative = text[np.uint64(at)] == _MINUS
+    at += negative | (text[np.uint64(at)] == _PLUS)
+    mantissa = power = digits = fraction = 0
+    while at < stop:
+        byte = np.int64(text[np.uint64(at)])
+        if _is_digit(byte):
+            room = mantissa < 10**17
+            mantissa = mantissa * 10 + byte - _ZERO if room else mantissa
+            power += 1 - room - fraction
+            digits += 1
+        elif fraction or (byte != _POINT and byte != _COMMA):
+            break
+        elif not (byte == thousands and mantissa and _is_group(text, at + 1, stop)):
+            fraction = 1
+        at += 1
+    if at + 1 < stop and text[np.uint64(at)] | 32 == _E:
+        at, exponent = _parse_exponent(text, at + 1, stop)
+        power += exponent
+    if at != stop or not digits or power + (power > 280) * digits > 300:
+        return math.nan
+    scale = _POWERS[np.uint64(min(abs(power), 308))]
+    number = mantissa * scale if power >= 0 else mantissa / scale * (power >= -308)
+    return -number if negative else number
+
+
+@helper
+def _is_digit(byte: int) -> bool:
+    return np.uint64(byte - _ZERO) < np.uint64(10)
+
+
+@helper
+def _is_group(text: U8, at: int, stop: int) -> bool:
+    """Whether exactly three digits follow."""
+    end = at
+    while end < stop and _is_digit(text[np.uint64(end)]):
+        end += 1
+    return end == at + 3
+
+
+@helper
+def _parse_exponent(text: U8, at: int, stop: int) -> tuple[int, int]:
+    negative = text[np.uint64(at)] == _MINUS
+    at += (negative | (text[np.uint64(at)] == _PLUS)) & (at + 1 < stop)
+    exponent = 0
+    while at < stop and exponent < 100 and _is_digit(text[np.uint64(at)]):
+        exponent = exponent * 10 + np.int64(text[np.uint64(at)]) - _ZERO
+        at += 1
+    return at, -exponent if negative else exponent
+
+
+@helper
+def write_integer(number: int, scratch: U8) -> int:
+    """Write the decimal digits, and return how many bytes they take."""
+    scratch[0] = _MINUS
+    length, rest = 1 + (number < 0), abs(number) // 10
+    while rest:
+        length, rest = length + 1, rest // 10
+    rest = abs(number)
+    for at in range(length - 1, (number < 0) - 1, -1):
+        scratch[np.uint64(at)] = _ZERO + rest % 10
+        rest //= 10
+    return length

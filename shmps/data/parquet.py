@@ -1,0 +1,60 @@
+"""Parquet as delimited text, so that one parser decides what a value means in every format."""
+
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from shmps.data.dialect import distinct_names
+from shmps.data.files import Text
+from shmps.data.threads import map_in_order, usable_threads
+from shmps.errors import InputError
+
+_CELLS_AT_ONCE = 1 << 19
+_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
+_BARE_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096, quoting_style="none")
+
+
+def write_as_text(text: Text, target: IO[bytes]) -> tuple[str, ...]:
+    """Write the rows with commas between their cells, and return the columns' names.
+
+    Lists and records have no text form. They are left out, as is the index that pandas saves.
+    """
+    try:
+        with pa.OSFile(text.path) as source:
+            file = pyarrow.parquet.ParquetFile(_window(source, text), buffer_size=1 << 16, pre_buffer=False)
+            names = [field.name for field in file.schema_arrow if _is_plain(field)]
+            batches = file.iter_batches(max(_CELLS_AT_ONCE // max(len(names), 1), 1), columns=names, use_threads=False)
+            for lines in map_in_order(_to_text, batches, usable_threads()):
+                target.write(lines)
+    except (pa.ArrowException, OSError) as error:
+        if getattr(error, "errno", None):
+            raise
+        raise InputError(f"{text.name} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+    return distinct_names(names)
+
+
+def _window(source: Any, text: Text) -> Any:
+    """The file itself, unless it was gzipped and now shares the temporary file with others."""
+    return source if text.base == 0 else pa.BufferReader(pa.memory_map(text.path).read_at(text.size, text.base))
+
+
+def _is_plain(field: Any) -> bool:
+    return not pa.types.is_nested(field.type) and not field.name.startswith("__index_level_")
+
+
+def _to_text(batch: Any) -> Any:
+    if batch.num_columns == 1:  # a lone null would be a blank line, which is no row
+        batch = batch.set_column(0, "cell", batch[0].cast(pa.string()).fill_null(""))
+        return _write(batch, _OPTIONS)
+    try:
+        return _write(batch, _BARE_OPTIONS)  # quicker to write and to parse
+    except pa.ArrowInvalid:  # some cell needs its quotes
+        return _write(batch, _OPTIONS)
+
+
+def _write(batch: Any, options: Any) -> Any:
+    sink = pa.BufferOutputStream()
+    pyarrow.csv.write_csv(batch, sink, options)
+    return sink.getvalue()
