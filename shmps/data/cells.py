@@ -17,6 +17,7 @@ class Cells:
     def __init__(self) -> None:
         self.count = 0
         self._report = np.zeros(3, np.int64)
+        self.words = np.zeros((2, 64), np.uint64)
         self._allocate(0)
 
     def load(self, text: Text, dialect: Dialect, keep_empty: bool, start: int, stop: int, partial: bool = False) -> int:

@@ -61,6 +61,9 @@ class _Numbers:
         low, middle, high = (self.values[self.at(share)[0]] for share in (0.01, 0.5, 0.999))
         return bool(middle - low < 0.05 * (high - low))
 
+    def is_gapless(self) -> bool:
+        return bool(self.values[-1] - self.values[0] == len(self.values) - 1)
+
     def comes_in_runs(self) -> bool:
         """If the files are sorted by this column, a sample shows few of its values."""
         changes = np.count_nonzero(np.diff(self.groups)) / len(self.present)
@@ -106,9 +109,9 @@ def infer_columns(
 
 def _is_numeric(keys: NDArray[np.uint64], cells: Floats, declared: bool) -> bool:
     absent = np.isnan(cells)
+    if declared or absent.all():
+        return not absent.all()
     numbers, words = cells[~absent], keys[absent & (keys != 0)]
-    if declared or not len(numbers):
-        return bool(len(numbers))
     if len(words) > len(numbers) / 4 and len(set(words[:1000].tolist())) > 3:
         return False
     long_ids = np.abs(numbers) >= LARGEST_EXACT
@@ -118,7 +121,7 @@ def _is_numeric(keys: NDArray[np.uint64], cells: Floats, declared: bool) -> bool
 def _may_be_codes(name: str, column: _Numbers, residuals: Floats, coverage: float, few: bool) -> bool:
     if column.whole and _ID_NAME.search(name) and (coverage < 1 or (column.mates() > 0 and not few)):
         return True
-    if column.whole and coverage < 0.5 and column.comes_in_runs():
+    if column.whole and coverage < 0.5 and column.comes_in_runs() and not (few and column.is_gapless()):
         return True
     if few:
         return False

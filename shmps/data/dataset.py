@@ -28,7 +28,7 @@ from shmps.errors import InputError
 
 KERNELS = (split_cells, read_values, place_numbers, merge_ids)
 
-_PIECE_ROWS = 512
+_PIECE_ROWS = 1024
 _FEWEST_PIECES = 256
 _MOST_PIECE_BYTES = 1 << 18
 _SPAN_BYTES = 1 << 18

@@ -9,7 +9,7 @@ from xxhash import xxh64_intdigest
 
 from shmps.data.cells import Cells
 from shmps.data.dialect import find_name, fold
-from shmps.data.features import BINS, CURVE, EXTENDED_CURVE, NOT_A_NUMBER, place_numbers, read_values
+from shmps.data.features import BINS, CURVE, EXTENDED_CURVE, KNOTS_AT_ONCE, NOT_A_NUMBER, place_numbers, read_values
 from shmps.data.labels import class_of, normalize, show
 from shmps.data.pieces import Table
 from shmps.data.rows import Rows
@@ -28,25 +28,28 @@ class Encoder:
         self._slots = np.cumsum([0] + [column.width for column in schema.columns]).tolist()
         self._salts = _salts([column.name for column in schema.columns])
         self._numeric = [field for field, column in enumerate(schema.columns) if column.kind != "category"]
-        self._knots = np.array([knot for column in schema.columns for knot in column.knots], np.float64)
+        padding = (np.inf,) * KNOTS_AT_ONCE
+        self._knots = np.array([knot for field in self._numeric for knot in schema.columns[field].knots + padding])
         self._placement = self._plan_placement()
-        self._numbers = np.empty((0, len(self._numeric) + 1))
+        self._numbers = np.empty((len(self._numeric) + 1, 0))
+        self._below = np.empty(0, np.int64)
 
     def append(self, rows: Rows, table: Table, piece: int, pieces: int = 1) -> None:
         """Add the rows of some consecutive pieces to `rows`."""
         cells, dialect = self._cells, table.dialect
         cells.load(table.text, dialect, table.keep_empty, table.cut(piece), table.cut(piece + pieces))
-        if len(self._numbers) < cells.count:
-            self._numbers = np.empty((2 * cells.count, self._numbers.shape[1]))
+        if len(self._below) < cells.count:
+            self._numbers = np.empty((len(self._numbers), 2 * cells.count))
+            self._below = np.empty(2 * cells.count, np.int64)
         keys, values, labels = rows.extend(cells.count)
         if dialect.names not in self._plans:
             self._plans[dialect.names] = self._plan_reading(table)
         read_cells(cells, self._plans[dialect.names], keys, self._numbers)
-        place_numbers(self._numbers, self._placement, self._knots, keys, values)
+        place_numbers(self._numbers, self._placement, self._knots, keys, values, self._below)
         if self._labels and self._schema.label.task == "binary":
-            self._read_classes(table, keys[:, -1], labels)
+            self._read_classes(table, keys[:, -1].copy(), labels)
         elif self._labels:
-            self._read_amounts(table, self._numbers[: cells.count, -1], labels)
+            self._read_amounts(table, self._numbers[-1, : cells.count], labels)
 
     def _plan_placement(self) -> NDArray[np.uint64]:
         curve = EXTENDED_CURVE if self._schema.label.task == "regression" else CURVE
@@ -55,7 +58,7 @@ class Encoder:
             column = self._schema.columns[field]
             shape = BINS if column.kind == "bins" else curve
             plan.append((self._slots[field], self._salts[field], shape, column.codes, first, len(column.knots)))
-            first += len(column.knots)
+            first += len(column.knots) + KNOTS_AT_ONCE
         return np.array(plan, np.uint64).reshape(-1, 6)
 
     def _plan_reading(self, table: Table) -> NDArray[np.uint64]:
@@ -72,16 +75,19 @@ class Encoder:
 
     def _read_classes(self, table: Table, keys: NDArray[np.uint64], labels: NDArray[np.float64]) -> None:
         """Each spelling of a label is looked at once, and known by its key from then on."""
-        labels.fill(-1)
+        found_as = np.zeros(len(keys), np.uint8)  # 1 + the class
         for key, number in self._class_of_key.items():
-            np.putmask(labels, keys == key, number)
-        while len(labels) and labels[row := int(labels.argmin())] < 0:
+            found_as += (keys == key).view(np.uint8) << number
+        while np.count_nonzero(found_as) < len(keys):
+            row = int(found_as.argmin())
             classes, label = self._schema.label.classes, self._label(table, row)
             found = class_of(label, classes)
             if found is None:
                 problem = f"the label {show(label)} is neither {show(classes[0])} nor {show(classes[1])}"
                 raise InputError(f"{self._cells.locate(row)}: {problem}")
-            self._class_of_key[int(keys[row])] = labels[keys == keys[row]] = found
+            self._class_of_key[int(keys[row])] = found
+            found_as[keys == keys[row]] = 1 + found
+        labels[:] = found_as >> 1
 
     def _read_amounts(self, table: Table, numbers: NDArray[np.float64], labels: NDArray[np.float64]) -> None:
         if (words := np.isnan(numbers)).any():
@@ -97,7 +103,9 @@ class Encoder:
 
 
 def read_cells(cells: Cells, plan: NDArray[np.uint64], keys: NDArray[np.uint64], numbers: NDArray[np.float64]) -> None:
-    read_values(cells.text, cells.bounds, cells.firsts, plan, cells.thousands, keys, numbers, cells.scratch)
+    read_values(
+        cells.text, cells.bounds, cells.firsts, plan, cells.thousands, keys, numbers, cells.scratch, cells.words
+    )
 
 
 def find_column(name: str, names: Sequence[str], file: str) -> int:

@@ -10,25 +10,24 @@ import math
 
 import numpy as np
 
-from shmps.data.numbers import LARGEST_EXACT, parse_number, parse_short_integer, write_integer
+from shmps.data.numbers import LARGEST_EXACT, low_bytes, parse_number, parse_short_integer, write_integer
 from shmps.data.tokenizer import QUOTE, SPACE
-from shmps.kernels import F64, U8, U32, F32x2, F64x2, U64x2, address, helper, kernel, load_u64
+from shmps.kernels import F64, I64, U8, U32, F32x2, F64x2, U64x2, address, helper, kernel, load_u64, trailing_zeros
 
 BINS, CURVE, EXTENDED_CURVE = 0, 1, 2
 NOT_A_NUMBER = 2**32
+KNOTS_AT_ONCE = 8
 
 _FARTHEST = 10.0  # how many of its own lengths a curve is extended
 _KNOT_TAG = np.uint64(0xFF << 56)
 _NUMBER_TAG = np.uint64(0xFE << 56)
-_MASKS = np.array([(1 << 8 * length) - 1 for length in range(9)], np.uint64)
 _ZEROS = np.uint64(0x3030303030303030)
 _HIGH_BITS = np.uint64(0x8080808080808080)
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _NA, _N_A, _NAN, _NULL, _SQL_NULL, _TRUE, _FALSE = (
     np.uint64(int.from_bytes(word, "little")) for word in (b"na", b"n/a", b"nan", b"null", b"\\N", b"true", b"false")
 )
-# By the low five bits of a first letter: the length below which a word may be one of those.
-_SPECIAL_BELOW = np.array([6 if chr(96 + letter) in "ntf|" else 0 for letter in range(32)], np.uint8)
+_SPECIAL_INITIALS = np.uint64(sum(1 << (letter & 31) for letter in b"ntf\\"))
 
 
 @helper
@@ -41,30 +40,64 @@ def mix(code: np.uint64) -> np.uint64:
 
 @kernel
 def read_values(
-    text: U8, bounds: U32, firsts: U32, plan: U64x2, thousands: int, keys: U64x2, numbers: F64x2, scratch: U8
+    text: U8,
+    bounds: U32,
+    firsts: U32,
+    plan: U64x2,
+    thousands: int,
+    keys: U64x2,
+    numbers: F64x2,
+    scratch: U8,
+    words: U64x2,
 ) -> None:
     """Give each cell its id as a category, and those of numeric columns their number, or NaN.
 
-    A line of `plan` is: position in the file, slot in `keys`, salt, column of `numbers` or NOT_A_NUMBER.
+    A line of `plan` is: position in the file, slot in `keys`, salt, line of `numbers` or NOT_A_NUMBER.
+    It takes 64 rows of a column at a time: first every cell as if short and plain, in loops that vectorize over
+    `words` (2 x 64), then the few that are not.
     """
-    for row in range(len(keys)):
-        first = np.uint64(firsts[row])
+    for block in range(0, len(keys), 64):
+        rows = min(len(keys) - block, 64)
         for line in range(len(plan)):
-            cell, target = first + plan[line, 0], plan[line, 3]
-            start = np.int64(bounds[cell])
-            length = np.int64(bounds[cell + np.uint64(1)]) - 1 - start
-            mask = _MASKS[np.uint64(min(length, 8))]
-            code = load_u64(address(text) + start) & mask
-            number = math.nan
-            if target == NOT_A_NUMBER:
-                unusual = _has_marks(code, mask) | np.uint64(length < _SPECIAL_BELOW[code & np.uint64(31)])
-            else:
-                number, unusual = parse_short_integer(code, mask, length)
-            if unusual or length > 8:
-                code, number = _read_cell(text, start, start + length, thousands, target != NOT_A_NUMBER, scratch)
-            keys[row, plan[line, 1]] = mix(code ^ plan[line, 2])
-            if target != NOT_A_NUMBER:
-                numbers[row, target] = number
+            position, slot, salt, target = plan[line, 0], plan[line, 1], plan[line, 2], plan[line, 3]
+            numeric, unusual = target != NOT_A_NUMBER, np.uint64(0)
+            for step in range(rows):
+                start, length = _span(bounds, firsts[np.uint64(block + step)] + position)
+                words[0, step], words[1, step] = load_u64(address(text) + start), length
+            if numeric:
+                for step in range(rows):
+                    number, plain = parse_short_integer(words[0, step], words[1, step])
+                    numbers[target, np.uint64(block + step)] = number
+                    unusual |= np.uint64(not plain) << np.uint64(step)
+            for step in range(rows):
+                code, plain = _read_short_word(words[0, step], words[1, step])
+                words[0, step] = mix(code ^ salt)
+                unusual |= np.uint64(not plain) << np.uint64(step)
+            for step in range(rows):
+                keys[np.uint64(block + step), slot] = words[0, step]
+            while unusual:
+                row = np.uint64(block + trailing_zeros(unusual))
+                unusual &= unusual - np.uint64(1)
+                start, length = _span(bounds, firsts[row] + position)
+                code, number = _read_cell(text, start, start + length, thousands, numeric, scratch)
+                keys[row, slot] = mix(code ^ salt)
+                if numeric:
+                    numbers[target, row] = number
+
+
+@helper
+def _span(bounds: U32, cell: np.uint64) -> tuple[int, int]:
+    start = np.int64(bounds[cell])
+    return start, np.int64(bounds[cell + np.uint64(1)]) - 1 - start
+
+
+@helper
+def _read_short_word(word: np.uint64, length: np.uint64) -> tuple[np.uint64, bool]:
+    """The code of a cell, and whether that is right: it is short, has no marks, and is no word like `NA` or `True`."""
+    mask = low_bytes(length)
+    code = word & mask
+    special = (_SPECIAL_INITIALS >> (code & np.uint64(31))) & np.uint64(length < np.uint64(6))
+    return code, (_has_marks(code, mask) | special | np.uint64(length > np.uint64(8))) == np.uint64(0)
 
 
 @helper
@@ -106,7 +139,7 @@ def _hash(text: U8, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
     """The text's code, and whether it has marks."""
     code = marks = np.uint64(0)
     for at in range(start, stop, 8):
-        mask = _MASKS[np.uint64(min(stop - at, 8))]
+        mask = low_bytes(np.uint64(stop - at))
         word = load_u64(address(text) + at) & mask
         marks |= _has_marks(word, mask)
         code = mix(code) ^ word
@@ -130,7 +163,7 @@ def _write_plainly(text: U8, start: int, stop: int, is_number: bool, scratch: U8
 @helper
 def _unify_words(code: np.uint64, length: int) -> np.uint64:
     """One code for the usual words for a missing value, and one each for true and false in any letter case."""
-    lower = code | (_LOWER_CASE & _MASKS[np.uint64(min(length, 8))])
+    lower = code | (_LOWER_CASE & low_bytes(np.uint64(length)))
     if (lower == _NA) | (lower == _N_A) | (lower == _NAN) | (lower == _NULL) | (code == _SQL_NULL):
         return np.uint64(0)
     return lower if (lower == _TRUE) | (lower == _FALSE) else code
@@ -142,19 +175,21 @@ def _number_code(number: float) -> np.uint64:
 
 
 @kernel
-def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: F32x2) -> None:
+def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: F32x2, below: I64) -> None:
     """Replace the ids of numeric cells by those of their bins or knots. A word keeps its id, in the first slot.
 
-    Line c of `plan` is for column c of `numbers`: first slot, salt, shape, has codes, first knot, number of knots.
+    Line c of `plan` is for line c of `numbers`: first slot, salt, shape, has codes, first knot, number of knots.
+    Each column's knots are followed by at least KNOTS_AT_ONCE infinities. `below` is scratch, one for each row.
     """
     for column in range(len(plan)):
         slot, salt, shape, codes = plan[column, 0], plan[column, 1], plan[column, 2], plan[column, 3]
         first, count = np.int64(plan[column, 4]), np.int64(plan[column, 5])
         second = slot + np.uint64(1)
+        _count_below(knots, first, count, numbers, column, len(keys), below)
         for row in range(len(keys)):
-            number, word = numbers[row, column], keys[row, slot]
+            number, word = numbers[column, row], keys[row, slot]
             keep = np.uint64(-np.int64(number != number))  # a mask, since missing values cannot be predicted
-            low = _count_below(knots, first, count, number)
+            low = below[row]
             if shape != BINS:
                 low, high, share = _between(knots, first, count, low, number, shape == EXTENDED_CURVE)
                 keys[row, second] = word & keep | mix(np.uint64(high) ^ _KNOT_TAG ^ salt) & ~keep
@@ -166,14 +201,14 @@ def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: 
 
 
 @helper
-def _count_below(knots: F64, first: int, count: int, number: float) -> int:
-    """How many knots are at most `number`: a binary search without branches on the data."""
-    at = first
-    while count > 0:
-        half = (count + 1) >> 1
-        at += half & -np.int64(knots[np.uint64(at + half - 1)] <= number)
-        count >>= 1
-    return at - first
+def _count_below(knots: F64, first: int, count: int, numbers: F64x2, column: int, rows: int, below: I64) -> None:
+    """How many knots are at most each number. Comparing with all of them vectorizes, and so beats a search."""
+    for group in range(first, first + count + 1, KNOTS_AT_ONCE):
+        for row in range(rows):
+            total = below[np.uint64(row)] if group > first else 0
+            for step in range(KNOTS_AT_ONCE):
+                total += knots[np.uint64(group + step)] <= numbers[np.uint64(column), np.uint64(row)]
+            below[np.uint64(row)] = total
 
 
 @helper

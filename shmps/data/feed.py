@@ -14,7 +14,7 @@ from shmps.data.dataset import Dataset
 from shmps.data.encoder import Encoder
 from shmps.data.rows import Batcher, Rows
 
-_STRATA = 48
+_STRATA = 32
 _STRATA_WHEN_SORTED = 512  # so that even a class of a few rows in a thousand is in every window
 _MOST_WINDOW_FEATURES = 12 << 20
 _MOST_RESIDENT_FEATURES = 8 << 20

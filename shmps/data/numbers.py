@@ -10,20 +10,25 @@ LARGEST_EXACT = float(2**53)
 
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"+,-.0e"
 _POWERS = np.array([float(f"1e{power}") for power in range(309)])
-_BLANK_IS_NAN = np.array([math.nan] + [0.0] * 8)
 
 
 @helper
-def parse_short_integer(word: np.uint64, mask: np.uint64, length: int) -> tuple[float, np.uint64]:
-    """The value of up to eight digits held in a word, NaN for none, and a flag that is 0 if all are digits."""
-    length = min(length, 8)
-    digits = (word ^ np.uint64(0x3030303030303030)) & mask
+def low_bytes(length: np.uint64) -> np.uint64:
+    """A mask for the first bytes of a word. Two shifts, because one by 64 bits is undefined."""
+    half = min(length, np.uint64(8)) * np.uint64(4)
+    return (np.uint64(1) << half << half) - np.uint64(1)
+
+
+@helper
+def parse_short_integer(word: np.uint64, length: np.uint64) -> tuple[float, bool]:
+    """The value of a word's first `length` bytes, NaN for none, and whether they are all digits."""
+    digits = (word ^ np.uint64(0x3030303030303030)) & low_bytes(length)
     wrong = (digits | (digits + np.uint64(0x7676767676767676))) & np.uint64(0x8080808080808080)
-    digits <<= np.uint64((64 - 8 * length) & 63)
+    digits <<= (np.uint64(64) - np.uint64(8) * length) & np.uint64(63)
     digits = (digits * np.uint64(10 << 8 | 1)) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
     digits = (digits * np.uint64(100 << 16 | 1)) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
     digits = (digits * np.uint64(10000 << 32 | 1)) >> np.uint64(32)
-    return np.int64(digits) + _BLANK_IS_NAN[np.uint64(length)], wrong
+    return float(np.int32(digits)) if length else math.nan, wrong == np.uint64(0)
 
 
 @helper

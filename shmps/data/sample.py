@@ -42,8 +42,8 @@ def draw_sample(tables: list[Table], names: list[str], label: str) -> Sample:
     chosen = [pieces[number] for number in np.linspace(0, len(pieces) - 1, count).round().astype(int)]
     spellings: dict[int, Spelling] = {}
     keys, numbers = zip(*_read(chosen, names, label, spellings), strict=True)
-    all_keys, all_numbers = np.concatenate(keys).T, np.concatenate(numbers).T
-    return Sample(all_keys[:-1], all_numbers[:-1], all_keys[-1].copy(), all_numbers[-1].copy(), spellings)
+    all_keys, all_numbers = np.hstack([np.ascontiguousarray(part.T) for part in keys]), np.hstack(numbers)
+    return Sample(all_keys[:-1], all_numbers[:-1], all_keys[-1], all_numbers[-1], spellings)
 
 
 def scan_labels(tables: list[Table], label: str) -> Iterator[dict[int, Spelling]]:
@@ -65,7 +65,7 @@ def _read(
             plans[table.dialect.names] = _plan(table, names, label)
         plan = plans[table.dialect.names]
         cells.load(table.text, table.dialect, table.keep_empty, table.cut(piece), table.cut(piece + 1))
-        keys, numbers = np.empty((cells.count, len(names) + 1), np.uint64), np.empty((cells.count, len(names) + 1))
+        keys, numbers = np.empty((cells.count, len(names) + 1), np.uint64), np.empty((len(names) + 1, cells.count))
         read_cells(cells, plan, keys, numbers)
         if len(spellings) < _MOST_SPELLINGS:
             distinct, rows = np.unique(keys[:, -1], return_index=True)

@@ -96,7 +96,7 @@ def _starts_cell(text: U8, place: int, separator: int, newline: int) -> bool:
 def _swallows_rows(text: U8, length: int, opened: int, place: int, separator: int, newline: int) -> bool:
     """Text after a closing quote is tolerated within a line. Across lines, two stray quotes have met."""
     following = text[place + 1]
-    if place + 1 == length or following <= SPACE or following == separator or following == QUOTE:
+    if place + 1 == length or following <= SPACE or (following == separator) | (following == QUOTE):
         return False
     while opened < place and text[opened] != newline:
         opened += 1
