@@ -1,0 +1,41 @@
+"""What a run remembers about its built-in model, as the `about` of its manifest."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from shmps.data.schema import Schema
+from shmps.errors import InputError, RunFolderError
+from shmps.models.model import MODELS, Model
+from shmps.models.plan import Plan
+
+VERSION = 1
+
+
+class About(Struct, frozen=True, kw_only=True):
+    """A run resumes only if all of this is unchanged."""
+
+    model_version: int = VERSION
+    model: str
+    plan: Plan
+    schema: dict[str, Any]
+    train: Any  # fingerprints of the files
+    valid: Any
+
+    def make_model(self) -> Model:
+        return MODELS[self.model](Schema.from_json(self.schema), self.plan)
+
+    def to_json(self) -> dict[str, Any]:
+        return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])
+
+    @staticmethod
+    def from_json(saved: dict[str, Any] | None, run: str) -> "About":
+        if not saved or "model_version" not in saved:
+            raise InputError(f"{run} holds the tables of a function, not a built-in model: open it with shmps.load")
+        if saved["model_version"] != VERSION or saved.get("model") not in MODELS:
+            raise RunFolderError(f"{run} holds a model from a newer release: upgrade shmps")
+        try:
+            return msgspec.convert(saved, About)
+        except msgspec.ValidationError as error:
+            raise RunFolderError(f"{run} has a damaged description of its model: {error}") from None

@@ -1,0 +1,39 @@
+"""What the training loop and prediction need from a model, and the models by name."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+import shmps
+from shmps.data.batch import Batch
+from shmps.data.schema import Schema
+from shmps.models.linear import LinearModel
+from shmps.models.objective import Objective
+from shmps.models.plan import Plan
+
+Lookup = Callable[[str, NDArray[np.uint64]], NDArray[np.float32]]  # a worker's or a snapshot's
+
+
+class Model(Protocol):
+    """A model holds no weights, only scratch arrays. It is pickled to each worker."""
+
+    objective: Objective
+
+    @property
+    def kernels(self) -> Sequence[Any]: ...
+
+    def tables(self) -> "dict[str, shmps.Dense | shmps.Sparse]": ...
+
+    def set_pace(self, worker: "shmps.Worker", pace: float) -> None:
+        """Set each table's learning rate to this multiple of the planned one."""
+
+    def learn(self, worker: "shmps.Worker", batch: Batch) -> float:
+        """Pull, and push the gradient summed over the rows. Gives the sum of their losses. The loop steps."""
+
+    def score(self, lookup: Lookup, batch: Batch) -> NDArray[np.float32]:
+        """Each row's score. Changes nothing, and may run in several threads at once."""
+
+
+MODELS: dict[str, Callable[[Schema, Plan], Model]] = {"lr": LinearModel}

@@ -1,0 +1,74 @@
+"""The rules that choose from the data whatever the user left open.
+
+Gradients are summed over a step's rows and labels are standardised, so none of this depends on the mode, the number of
+workers or the label's unit.
+"""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+import shmps
+from shmps.models.settings import TrainingSettings
+from shmps.optimizers import Optimizer
+
+SMALL_DATA_ROWS = 100_000  # below this, a second training is quick, and the held-out rows would be missed
+TYPICAL_EPOCHS = 8
+FEWEST_STEPS = 256
+SMALLEST_BATCH = 8
+LARGEST_SHARE = 8192  # a worker's rows in a step: more would push its ids out of the processor's cache
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """Every number that shapes the training. A run stores it, and resumes only under the same one."""
+
+    epochs: int | None  # None stops early
+    batch_size: int
+    workers: int
+    optimizer: Literal["adagrad", "ftrl", "adam"]
+    learning_rate: float
+    damping: float  # where an id's sum of squared gradients starts: the higher, the less a rare id learns in an epoch
+    l1: float
+    l2: float
+    holdout: float  # the share of the training rows that judges each epoch
+    patience: int  # epochs in a row without a gain that end the search
+    refit: bool  # after the search, train again on all rows
+
+    @property
+    def share(self) -> int:
+        """One worker's rows in a step."""
+        return math.ceil(self.batch_size / self.workers)
+
+    def make_optimizer(self) -> Optimizer:
+        if self.optimizer == "ftrl":
+            return shmps.FTRL(self.learning_rate, l1=self.l1, l2=self.l2, initial_state=self.damping)
+        if self.optimizer == "adam":
+            return shmps.LazyAdam(self.learning_rate)
+        return shmps.Adagrad(self.learning_rate, initial_state=self.damping)
+
+
+def choose_plan(settings: TrainingSettings, *, rows: int, width: int, workers: int, from_scratch: bool) -> Plan:
+    """`rows` may be an estimate, and `width` is the number of features in a row."""
+    passes = min(settings.epochs or TYPICAL_EPOCHS, TYPICAL_EPOCHS)
+    optimizer = settings.optimizer or ("ftrl" if settings.l1 or settings.l2 else "adagrad")
+    small = rows < SMALL_DATA_ROWS
+    holds_out = settings.epochs is None and not settings.valid
+    refit = holds_out and small and from_scratch
+    # A row's features all move at once, so the noise in its score grows with the root of their number.
+    rate = (0.05 if optimizer == "adam" else 0.8) / math.sqrt(width + 1)
+    return Plan(
+        epochs=settings.epochs,
+        batch_size=settings.batch_size
+        or min(max(rows * passes // FEWEST_STEPS, SMALLEST_BATCH), LARGEST_SHARE * workers),
+        workers=workers,
+        optimizer=optimizer,
+        learning_rate=settings.learning_rate or rate,
+        # A rare id moves by rate / sqrt(damping) each time it is seen: keep that much the same over the whole run.
+        damping=min(10.0 * passes**2, 200.0),
+        l1=settings.l1,
+        l2=settings.l2,
+        holdout=0.2 if refit else 0.1 if holds_out else 0.0,
+        patience=3 if small else 2,
+        refit=refit,
+    )

@@ -1,0 +1,73 @@
+"""Tells the user on standard error how the training goes: a bar on a terminal, plain lines in a log."""
+
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from shmps.models.objective import Objective
+from shmps.runtime.events import Logged, Notice
+
+SECONDS_BETWEEN_LINES = 10.0
+BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt} rows, {rate_fmt}{postfix}"
+
+
+class Progress:
+    """Receives a job's events. Workers log their epoch's running sums, and the first logs each epoch's totals."""
+
+    def __init__(self, objective: Objective, rows: int) -> None:
+        self.objective = objective
+        self.rows = rows  # in an epoch; an estimate until one has ended
+        self.epoch = -1
+        self.sums: dict[int, tuple[float, float]] = {}
+        self.last_line = time.monotonic()
+        self.bar: Any = None
+
+    def __call__(self, event: Logged | Notice) -> None:
+        if isinstance(event, Notice):
+            self.say(event.text)
+        elif "rows_a_second" in event.values:
+            self.end_epoch(event.values)
+        else:
+            self.advance(event.rank, event.values)
+
+    def say(self, line: str) -> None:
+        self.close()
+        self.last_line = time.monotonic()
+        print(line, file=sys.stderr, flush=True)
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None
+
+    def advance(self, rank: int, values: Mapping[str, float]) -> None:
+        if values["epoch"] != self.epoch:
+            self.epoch, self.sums = int(values["epoch"]), {}
+        self.sums[rank] = values["rows"], values["loss"] * values["rows"]
+        rows, loss = map(sum, zip(*self.sums.values(), strict=True))
+        described = self.objective.describe(loss / rows)
+        if sys.stderr.isatty():
+            self.draw(int(rows), described)
+        elif time.monotonic() - self.last_line >= SECONDS_BETWEEN_LINES:
+            self.say(f"epoch {self.epoch}: {rows:,.0f} of about {self.rows:,} rows, {described}")
+
+    def draw(self, rows: int, loss: str) -> None:
+        if self.bar is None:
+            from tqdm import tqdm
+
+            self.bar = tqdm(
+                total=self.rows, initial=rows, unit=" rows", unit_scale=True, leave=False, bar_format=BAR, miniters=1
+            )
+        self.bar.total = max(self.rows, rows)
+        self.bar.set_description_str(f"epoch {self.epoch}", refresh=False)
+        self.bar.set_postfix_str(loss, refresh=False)
+        self.bar.update(rows - self.bar.n)
+
+    def end_epoch(self, values: Mapping[str, float]) -> None:
+        self.rows = int(values["rows"])
+        parts = [f"{self.rows:,} rows", self.objective.describe(values["loss"])]
+        if "held_out_loss" in values:
+            parts.append(f"held-out {self.objective.describe(values['held_out_loss'])}")
+        parts.append(f"{values['rows_a_second']:,.0f} rows/s")
+        self.say(f"epoch {values['epoch']:.0f}{' (refit on all rows)' if values['refit'] else ''}: {', '.join(parts)}")

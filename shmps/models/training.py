@@ -1,0 +1,94 @@
+"""From the user's files to a trained model, in the launcher."""
+
+import time
+from contextlib import ExitStack, closing
+
+import msgspec
+
+import shmps
+from shmps.data import KERNELS, Dataset, DataSettings, Schema, open_dataset, reopen_dataset
+from shmps.errors import InputError
+from shmps.models.about import About
+from shmps.models.loop import fit
+from shmps.models.model import Model
+from shmps.models.plan import choose_plan
+from shmps.models.progress import Progress
+from shmps.models.settings import TrainingSettings
+from shmps.settings import JobSettings
+
+
+def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings) -> "shmps.Result":
+    """Train a built-in model, and tell how it goes on standard error."""
+    started = time.perf_counter()
+    job = job.resolved()
+    with ExitStack() as stack:
+        train = stack.enter_context(open_training_files(training, data, job))
+        valid = stack.enter_context(reopen_dataset(training.valid, train.schema)) if training.valid else None
+        about = describe_run(training, job, train, valid)
+        model = about.make_model()
+        progress = stack.enter_context(closing(Progress(model.objective, train.rows)))
+        progress.say("\n".join([*train.schema.describe(), introduce(about, job, train)]))
+        result = shmps.launch(
+            fit,
+            model.tables(),
+            args=(model, about.plan, train, valid),
+            kernels=[*KERNELS, *model.kernels],
+            about=about.to_json(),
+            on_event=progress,
+            **msgspec.structs.asdict(job),
+        )
+        progress.say(conclude(about, model, job, result.returns[0], time.perf_counter() - started))
+    return result
+
+
+def open_training_files(training: TrainingSettings, data: DataSettings, job: JobSettings) -> Dataset:
+    """A model to start from brings its schema along, since its ids mean nothing under another."""
+    if job.start_from is None:
+        return open_dataset(training.train, data)
+    run = str(job.start_from)
+    earlier = About.from_json(shmps.load(run).about, run)
+    schema = Schema.from_json(earlier.schema)
+    if earlier.model != training.model:
+        raise InputError(f"{run} holds the model {earlier.model}, not {training.model}")
+    inferred = {"label": schema.label.name, "task": schema.label.task}
+    for field in msgspec.structs.fields(data):
+        given, saved = getattr(data, field.name), inferred.get(field.name, getattr(schema.settings, field.name))
+        if given not in (field.default, saved):
+            raise InputError(f"{field.name} is {given!r}, but {run} was trained with {saved!r}")
+    return reopen_dataset(training.train, schema)
+
+
+def describe_run(training: TrainingSettings, job: JobSettings, train: Dataset, valid: Dataset | None) -> About:
+    plan = choose_plan(
+        training,
+        rows=train.rows,
+        width=train.schema.width,
+        workers=job.workers or 1,
+        from_scratch=job.start_from is None,
+    )
+    return About(
+        model=training.model,
+        plan=plan,
+        schema=train.schema.to_json(),
+        train=train.fingerprint(),
+        valid=valid.fingerprint() if valid else None,
+    )
+
+
+def introduce(about: About, job: JobSettings, train: Dataset) -> str:
+    plan = about.plan
+    workers = f"{plan.workers} {job.mode} worker{'s' * (plan.workers > 1)}"
+    return (
+        f"training {about.model} on about {train.rows:,} rows with {workers}: "
+        f"batches of {plan.batch_size:,}, {plan.optimizer} at {plan.learning_rate:.3g}"
+    )
+
+
+def conclude(about: About, model: Model, job: JobSettings, losses: list[float], seconds: float) -> str:
+    parts = []
+    if losses:
+        best, loss = losses.index(min(losses)) + 1, model.objective.describe(min(losses))
+        kept = f"refitted on all rows as far as epoch {best}" if about.plan.refit else f"kept epoch {best}"
+        parts.append(f"{kept}, the best on held-out rows ({loss})")
+    parts.append(f"done in {seconds:.1f} s" + (f", saved in {job.out}" if job.out else ""))
+    return "\n".join(parts)
