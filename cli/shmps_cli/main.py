@@ -1,0 +1,104 @@
+"""The `shmps` command. Each subcommand imports what it needs, so that `--help` and mistakes are answered at once."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+from shmps import config
+from shmps.errors import InputError, ShmpsError
+from shmps_cli.options import LaunchCommand
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="shmps")
+def commands() -> None:
+    """A shared-memory parameter server for one multi-core host."""
+
+
+@commands.command(cls=LaunchCommand)
+@click.argument("job", required=False, metavar="[JOB.toml | FILE.py:FUNCTION]")
+def launch(job: str | None, **flags: Any) -> None:
+    """Train a built-in model, or run your own function in each worker.
+
+    \b
+    shmps launch --train clicks.csv --label clicked --out run
+    shmps launch job.toml --workers 4
+    shmps launch job.py:train --workers 4
+
+    A TOML file has the flags as keys, and flags override it.
+    """
+    settings = {} if job is None else config.read_toml(job) if job.lower().endswith(".toml") else {"function": job}
+    settings |= flags
+    if "function" in settings:
+        config.launch_function(**settings)
+    elif "tables" in settings:
+        raise InputError(f'{job} has tables, so it needs function = "FILE.py:FUNCTION" above them')
+    elif settings.get("train") and "out" not in settings:
+        raise InputError("the model needs a folder to be saved in: give --out RUN")
+    else:
+        config.train(**settings)
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+def predict(run: str, files: tuple[str, ...]) -> None:
+    """Print one prediction for each row, in order.
+
+    It is the probability of the positive class, or the value for a regression. FILE need not have the label.
+    """
+    from shmps.models.prediction import Predictor
+
+    try:
+        Predictor(run).write(files, sys.stdout.buffer)
+        sys.stdout.flush()
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
+        if isinstance(error, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise ShmpsError(f"cannot write the predictions: {error}") from None
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def evaluate(run: str, files: tuple[str, ...], as_json: bool) -> None:
+    """Print how well a model predicts the labels of a file."""
+    import json
+
+    from shmps.models.prediction import Predictor
+
+    report = Predictor(run).evaluate(files)
+    if as_json:
+        click.echo(json.dumps(report))
+        return
+    for key, value in report.items():
+        name = key.upper() if key in ("auc", "rmse", "mae") else key.replace("_", " ")
+        shown = (
+            "undefined: the rows are of one class" if value is None else f"{value:{',' if key == 'rows' else '.6g'}}"
+        )
+        click.echo(f"{name:<9} {shown}")
+
+
+def main() -> None:
+    """An error that shmps raises on purpose is one line. Any other is a bug, and keeps its traceback."""
+    try:
+        sys.exit(commands.main(prog_name="shmps", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        fail(error.format_message(), error.exit_code)
+    except ShmpsError as error:
+        fail(str(error), 1)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(128 + signal.SIGINT)
+
+
+def fail(message: str, status: int) -> None:
+    click.echo(f"shmps: error: {message}", err=True)
+    sys.exit(status)
