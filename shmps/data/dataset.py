@@ -147,7 +147,7 @@ def _divide_all(
         expected = [schema.label.name, *(column.name for column in schema.columns)]
     else:
         expected = [settings.label] if settings.label else list(LABEL_NAMES)
-    dialects = [read_dialect(text, settings, expected) for text in texts]
+    dialects = [read_dialect(text, settings, expected, schema.thousands if schema else "") for text in texts]
     even_share = max(sum(text.size for text in texts) // _FEWEST_PIECES, 1)
 
     def divide_one(file: tuple[Text, Dialect]) -> Table:

@@ -18,6 +18,7 @@ _ROWS_EXAMINED = 100
 
 _COMMA_DECIMAL = re.compile(r"\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,}")
 _EITHER = re.compile(r"\d{1,3},\d{3}")
+_ORNAMENTS = " +-()$€£¥%\N{MINUS SIGN}\xa0"
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 
@@ -58,9 +59,12 @@ def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
     return tuple(names)
 
 
-def sniff(head: bytes, whole: bool, file: str, settings: DataSettings, expected: Sequence[str]) -> Dialect:
-    """Read the dialect from `head`, which is the `whole` file or not. The header is the row with `expected` names."""
-    if b"\0" in head[:1024]:
+def sniff(head: bytes, whole: bool, file: str, settings: DataSettings, expected: Sequence[str], usual: str) -> Dialect:
+    """Read the dialect from `head`, which is the `whole` file or not. The header is the row with `expected` names.
+
+    `usual` is the thousands mark to assume where the file leaves that open.
+    """
+    if b"\0" in head[:1024].partition(b"\n")[0]:
         raise InputError(f"{file} is not UTF-8 text: save it as CSV in UTF-8, gzipped or not, or as Parquet")
     newline = "\r" if head.count(b"\r") > 2 * head.count(b"\n") else "\n"
     lines = head.split(newline.encode(), 20 * _ROWS_EXAMINED)
@@ -81,7 +85,9 @@ def sniff(head: bytes, whole: bool, file: str, settings: DataSettings, expected:
     else:
         names, start, body = distinct_names(first.cells), first.stop, rows[titles + 1 :]
     row_bytes = (rows[-1].stop - start) / len(body) if body else first.stop - first.start
-    return Dialect(separator, newline, _thousands(body, separator, file, settings), names, start, row_bytes, titles)
+    return Dialect(
+        separator, newline, _thousands(body, separator, file, settings, usual), names, start, row_bytes, titles
+    )
 
 
 def _candidates(settings: DataSettings) -> str:
@@ -146,16 +152,31 @@ def _find_header(rows: list[_Row], wanted: set[str]) -> int:
     return best if merit(best)[0] else _count_titles(rows)
 
 
-def _thousands(rows: list[_Row], separator: str, file: str, settings: DataSettings) -> str:
+def _thousands(rows: list[_Row], separator: str, file: str, settings: DataSettings, usual: str) -> str:
     if settings.decimal:
         return settings.decimal.translate(_SWAP_MARKS)
-    cells = {cell.strip(" +-$€£%") for row in rows for cell in row.cells if "," in cell or "." in cell}
+    cells = {cell.strip(_ORNAMENTS) for row in rows for cell in row.cells if "," in cell or "." in cell}
     comma = any(map(_COMMA_DECIMAL.fullmatch, cells))
     point = any(_COMMA_DECIMAL.fullmatch(cell.translate(_SWAP_MARKS)) for cell in cells if cell.count(".") < 3)
     if comma != point:
         return "." if comma else ","
-    if not comma and separator == ",":
+    if comma:
+        return ""
+    if separator == ",":
         return ","
-    if not comma and (unclear := min(filter(_EITHER.fullmatch, cells), default=None)):
+    if mark := _mark_among_integers(rows) or usual:
+        return mark
+    if unclear := min(filter(_EITHER.fullmatch, cells), default=None):
         raise InputError(f"{file}: the comma in {unclear} may mark decimals or thousands: set decimal to ',' or '.'")
+    return ""
+
+
+def _mark_among_integers(rows: list[_Row]) -> str:
+    """In a column like 87, 1.018, 520, 2.340 only values from a thousand up have a mark, so it groups digits."""
+    for column in zip(*(row.cells for row in rows), strict=False):
+        cells = {cell.strip(_ORNAMENTS) for cell in column}
+        for mark in ".,":
+            marked = [cell for cell in cells if mark in cell and _EITHER.fullmatch(cell.replace(mark, ","))]
+            if marked and sum(len(cell) == 3 and cell.isdigit() for cell in cells) >= 3:
+                return mark
     return ""

@@ -10,7 +10,7 @@ from xxhash import xxh64_intdigest
 from shmps.data.cells import Cells
 from shmps.data.dialect import find_name, fold
 from shmps.data.features import BINS, CURVE, EXTENDED_CURVE, KNOTS_AT_ONCE, NOT_A_NUMBER, place_numbers, read_values
-from shmps.data.labels import class_of, normalize, show
+from shmps.data.labels import class_of, is_number, normalize, show
 from shmps.data.pieces import Table
 from shmps.data.rows import Rows
 from shmps.data.schema import Schema
@@ -84,7 +84,8 @@ class Encoder:
             found = class_of(label, classes)
             if found is None:
                 problem = f"the label {show(label)} is neither {show(classes[0])} nor {show(classes[1])}"
-                raise InputError(f"{self._cells.locate(row)}: {problem}")
+                advice = "; to predict numbers, train with task regression" if is_number(normalize(label)) else ""
+                raise InputError(f"{self._cells.locate(row)}: {problem}{advice}")
             self._class_of_key[int(keys[row])] = found
             found_as[keys == keys[row]] = 1 + found
         labels[:] = found_as >> 1

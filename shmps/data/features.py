@@ -10,7 +10,14 @@ import math
 
 import numpy as np
 
-from shmps.data.numbers import LARGEST_EXACT, low_bytes, parse_number, parse_short_integer, write_integer
+from shmps.data.numbers import (
+    LARGEST_EXACT,
+    low_bytes,
+    parse_number,
+    parse_short_integer,
+    strip_ornaments,
+    write_integer,
+)
 from shmps.data.tokenizer import QUOTE, SPACE
 from shmps.kernels import F64, I64, U8, U32, F32x2, F64x2, U64x2, address, helper, kernel, load_u64, trailing_zeros
 
@@ -113,16 +120,21 @@ def _read_cell(text: U8, start: int, stop: int, thousands: int, numeric: bool, s
     if stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE:
         start, stop = _trim(text, start + 1, stop - 1)
     code, marks = _hash(text, start, stop)
-    number = parse_number(text, start, stop, thousands) if marks or numeric else math.nan
-    if not marks or (numeric and abs(number) < LARGEST_EXACT):
-        return _unify_words(code, stop - start), number
-    if abs(number) < LARGEST_EXACT and number != math.floor(number):
+    number = math.nan
+    if marks or numeric:
+        number = parse_number(text, start, stop, thousands)
+    if numeric and math.isnan(number):
+        number = parse_number(scratch, 0, strip_ornaments(text, start, stop, scratch), thousands)
+    length = stop - start
+    if marks and not abs(number) < LARGEST_EXACT:
+        length = _write_plainly(text, start, stop, not math.isnan(number), scratch)
+    elif marks and (numeric or number != math.floor(number)):
         return _number_code(number), number
-    if abs(number) < LARGEST_EXACT:
+    elif marks:
         length = write_integer(np.int64(number), scratch)
-    else:
-        length = _write_plainly(text, start, stop, number == number, scratch)
-    return _unify_words(_hash(scratch, 0, length)[0], length), number
+    if marks:
+        code = _hash(scratch, 0, length)[0]
+    return _unify_words(code, length), number
 
 
 @helper

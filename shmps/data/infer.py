@@ -38,7 +38,8 @@ def infer_schema(tables: list[Table], settings: DataSettings) -> Schema:
     rows = sum(table.rows for table in tables)
     label, targets = _infer_label(name, sample, tables, settings)
     columns = infer_columns(features, sample, targets, rows, label.task, categorical, numeric)
-    return Schema(VERSION, label, columns, tuple(other for other in names if other in ignored), settings)
+    thousands = tables[0].dialect.thousands if tables[0].dialect.separator != "," else ""
+    return Schema(VERSION, label, columns, tuple(other for other in names if other in ignored), settings, thousands)
 
 
 def _label_name(names: tuple[str, ...], file: str, settings: DataSettings) -> str:
@@ -86,8 +87,12 @@ def _find_second_label(name: str, tables: list[Table]) -> dict[str, Spelling]:
     """A sample can miss a rare class, so only the whole data can show that there is none."""
     words: dict[str, Spelling] = {}
     for spellings in scan_labels(tables, name):
-        if len(words := _words(name, spellings)) > 1:
+        words = _words(name, spellings)
+        amounts = all(map(is_number, words)) and not all(map(is_conventional, words))  # such as sales, mostly 0
+        if len(words) > 1 + amounts:
             return words
+    if len(words) > 1:
+        return words
     raise InputError(
         f"the label {name!r} has only one value, {show(min(words, default=''))}: there is nothing to learn"
     )

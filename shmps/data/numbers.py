@@ -4,11 +4,16 @@ import math
 
 import numpy as np
 
-from shmps.kernels import U8, helper
+from shmps.kernels import U8, address, helper, load_u64
 
 LARGEST_EXACT = float(2**53)
 
 _PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"+,-.0e"
+_OPEN, _CLOSE = b"()"
+_TYPOGRAPHIC_MINUS = int.from_bytes("\N{MINUS SIGN}".encode(), "little")
+_ORNAMENTS = np.array(
+    [int.from_bytes(sign.encode(), "little") for sign in "-(\N{MINUS SIGN})+$€£¥% '\xa0\u2009\u202f"], np.int64
+)
 _POWERS = np.array([float(f"1e{power}") for power in range(309)])
 
 
@@ -38,6 +43,11 @@ def parse_number(text: U8, at: int, stop: int, thousands: int) -> float:
     at += negative | (text[np.uint64(at)] == _PLUS)
     mantissa = power = digits = fraction = 0
     while at < stop:
+        if fraction and stop - at >= 8 and mantissa < 10**10:
+            eight, all_digits = parse_short_integer(load_u64(address(text) + at), np.uint64(8))
+            if all_digits:
+                mantissa, power, digits, at = mantissa * 10**8 + np.int64(eight), power - 8, digits + 8, at + 8
+                continue
         byte = np.int64(text[np.uint64(at)])
         if _is_digit(byte):
             room = mantissa < 10**17
@@ -82,6 +92,33 @@ def _parse_exponent(text: U8, at: int, stop: int) -> tuple[int, int]:
         exponent = exponent * 10 + np.int64(text[np.uint64(at)]) - _ZERO
         at += 1
     return at, -exponent if negative else exponent
+
+
+@helper
+def strip_ornaments(text: U8, at: int, stop: int, scratch: U8) -> int:
+    """Write `$1 200`, `(15)`, `15-` or `15%` as a sign and digits. Return their length, or 0 for other text."""
+    scratch[0] = _PLUS
+    length, gap = 1, False
+    while at < stop:
+        byte = np.int64(text[np.uint64(at)])
+        size = 1 + (byte >= 0xC0) + (byte >= 0xE0)
+        if _is_digit(byte) or byte == _POINT or byte == _COMMA:
+            if gap and not _is_group(text, at, stop):
+                return 0
+            scratch[np.uint64(length)] = byte
+            length, gap = length + 1, False
+        else:
+            sign, known = np.int64(load_u64(address(text) + at) & low_bytes(np.uint64(size))), False
+            for ornament in range(len(_ORNAMENTS)):
+                known |= sign == _ORNAMENTS[ornament]
+            negative = (sign == _MINUS) | (sign == _OPEN) | (sign == _TYPOGRAPHIC_MINUS)
+            gap = length > 1
+            if not known or (gap and at + size < stop and (negative | (sign == _CLOSE) | (sign == _PLUS))):
+                return 0
+            if negative:
+                scratch[0] = _MINUS
+        at += size
+    return length
 
 
 @helper

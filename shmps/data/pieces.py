@@ -63,13 +63,13 @@ class Table(NamedTuple):
             reach *= 4
 
 
-def read_dialect(text: Text, settings: DataSettings, expected: list[str]) -> Dialect:
+def read_dialect(text: Text, settings: DataSettings, expected: list[str], usual: str) -> Dialect:
     head = text.read(0, 1 << 16)
     while len(head) < min(text.size, 2 * MAX_ROW_BYTES) and max(head.count(b"\n"), head.count(b"\r")) < 8:
         head = text.read(0, 4 * len(head))
     if text.columns is not None:
         return Dialect(",", "\n", "", text.columns, 0, max(len(head), 1) / max(head.count(b"\n"), 1))
-    return sniff(bytes(head), len(head) == text.size, text.name, settings, expected)
+    return sniff(bytes(head), len(head) == text.size, text.name, settings, expected, usual)
 
 
 def divide(text: Text, dialect: Dialect, keep_empty: bool, piece_bytes: int) -> Table:

@@ -60,6 +60,7 @@ class Schema(Struct, frozen=True):
     columns: tuple[Column, ...]
     ignored: tuple[str, ...]
     settings: DataSettings
+    thousands: str = ""  # how training files grouped digits, for a file too short to show its own way
 
     @property
     def width(self) -> int:

@@ -129,7 +129,7 @@ def test_the_positive_label(write, features, negative, positive, choice):
 
 def test_a_class_that_the_sample_misses_is_found(write):
     labels = ["ok"] * 300_000
-    labels[700] = "fraud"
+    labels[2500] = "fraud"
     dataset = open_dataset(write(as_text(a="u" * len(labels), y=labels)), DataSettings())
     assert dataset.schema.label.classes == ("ok", "fraud")
     assert dataset.schema.label.mean < 1e-5  # so the sample held none

@@ -176,3 +176,9 @@ def test_a_schema_survives_json_and_a_newer_one_is_refused(write):
 def test_settings_load_without_numpy():
     code = "import sys; from shmps.data import DataSettings; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_short_file_groups_digits_as_the_training_file_did(write, features):
+    trained = open_dataset(write("a;y\nu;1.018\nv;520\nw;871\nx;133\n"), DataSettings())
+    assert [label for label, _ in features(trained)] == [1018, 520, 871, 133]
+    assert features(reopen_dataset(write("a;y\nu;1.018\n", "short"), trained.schema))[0][0] == 1018

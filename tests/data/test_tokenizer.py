@@ -85,7 +85,16 @@ def test_only_numbers_are_numbers(path, text):
     try:
         expected = float(text)
     except ValueError:
-        assert math.isnan(number_in(path, text))
+        assert math.isnan(number_in(path, text)) or "-" in text or "+" in text  # accountants put signs elsewhere
     else:
         if 1e-250 < abs(expected) < 1e250 and "e0" not in text.replace("-", "").replace("+", ""):
             assert number_in(path, text) == pytest.approx(expected, rel=1e-15, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("$1 200.50", 1200.5), ("1\xa0200,5 €", 1200.5), ("1'200", 1200), ("15%", 15), ("(15)", -15), ("15-", -15),
+     ("\N{MINUS SIGN}15", -15), ("2024-101", math.nan), ("1 2", math.nan), ("3 days", math.nan), ("-", math.nan)],
+)  # fmt: skip
+def test_numbers_with_ornaments(path, text, number):
+    assert number_in(path, text) == pytest.approx(number, nan_ok=True)
