@@ -22,9 +22,10 @@ from shmps.data.pieces import Table, divide, read_dialect
 from shmps.data.rows import Batcher, Rows
 from shmps.data.schema import Schema
 from shmps.data.settings import DataSettings
-from shmps.data.threads import map_in_order, usable_threads
+from shmps.data.threads import map_in_order
 from shmps.data.tokenizer import split_cells
 from shmps.errors import InputError
+from shmps.linux import usable_cpus
 
 KERNELS = (split_cells, read_values, place_numbers, merge_ids)
 
@@ -88,7 +89,7 @@ class Dataset:
             return [function(batch)] if batch.rows else []
 
         spans = self._spans()
-        for results in map_in_order(call, spans, min(threads or usable_threads(), len(spans))):
+        for results in map_in_order(call, spans, min(threads or usable_cpus(), len(spans))):
             yield from results
 
     def _spans(self) -> list[tuple[Table, int, int]]:
@@ -128,7 +129,7 @@ def _open(files: Paths, settings: DataSettings, schema: Schema | None, labels: b
     spool = Spool()
     with ExitStack() as on_error:
         on_error.callback(spool.close)
-        threads = min(usable_threads(), len(names)) if len(names) > 1 else 1
+        threads = min(usable_cpus(), len(names))
         texts = list(map_in_order(lambda name: spool.open(name, settings), names, threads))
         tables = _divide_all(texts, settings, schema, labels, threads)
         if labels and not any(table.rows for table in tables):

@@ -8,8 +8,9 @@ import pyarrow.parquet
 
 from shmps.data.dialect import distinct_names
 from shmps.data.files import Text
-from shmps.data.threads import map_in_order, usable_threads
+from shmps.data.threads import map_in_order
 from shmps.errors import InputError
+from shmps.linux import usable_cpus
 
 _CELLS_AT_ONCE = 1 << 19
 _OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
@@ -26,7 +27,7 @@ def write_as_text(text: Text, target: IO[bytes]) -> tuple[str, ...]:
             file = pyarrow.parquet.ParquetFile(_window(source, text), buffer_size=1 << 16, pre_buffer=False)
             names = [field.name for field in file.schema_arrow if _is_plain(field)]
             batches = file.iter_batches(max(_CELLS_AT_ONCE // max(len(names), 1), 1), columns=names, use_threads=False)
-            for lines in map_in_order(_to_text, batches, usable_threads()):
+            for lines in map_in_order(_to_text, batches, usable_cpus()):
                 target.write(lines)
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):

@@ -4,14 +4,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from shmps.settings import JobSettings
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-
-def usable_threads() -> int:
-    return JobSettings().resolved().workers or 1
 
 
 def map_in_order(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

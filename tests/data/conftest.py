@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from shmps.kernels import build
 
 from shmps.data import KERNELS
+from shmps.kernels import build
 
 
 @pytest.fixture(scope="session", autouse=True)
