@@ -15,7 +15,7 @@ class Batch(NamedTuple):
 
     ids: NDArray[np.uint64]  # (distinct,) in order of first appearance
     offsets: NDArray[np.uint32]  # (rows + 1,) from 0
-    index: NDArray[np.uint32]  # (features,)
+    index: NDArray[np.uint32]  # type: ignore[assignment]  # (features,)
     values: NDArray[np.float32]  # (features,), or empty when every value is 1
     fields: NDArray[np.uint16]  # (features,) positions in Schema.columns
     labels: NDArray[np.float64]  # (rows,) 0 or 1, or the unscaled number; empty when labels were not asked for

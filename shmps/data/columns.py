@@ -10,7 +10,7 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from shmps.data.numbers import LARGEST_EXACT
+from shmps.data.numerals import LARGEST_EXACT
 from shmps.data.sample import Sample
 from shmps.data.schema import Column
 

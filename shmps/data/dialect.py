@@ -148,7 +148,9 @@ def _find_header(rows: list[_Row], wanted: set[str]) -> int:
         cells = rows[number].cells
         return len(wanted.intersection(map(fold, cells))), len(cells) == width
 
-    best = max(range(min(len(rows), 30)), key=merit)
+    # A full row is no title, so the header cannot come after one, whatever words the data holds.
+    full = (n for n, row in enumerate(rows) if len(row.cells) == width < 2 * sum(map(bool, map(str.strip, row.cells))))
+    best = max(range(next(full, len(rows) - 1) + 1), key=merit)
     return best if merit(best)[0] else _count_titles(rows)
 
 

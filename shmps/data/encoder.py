@@ -113,7 +113,8 @@ def find_column(name: str, names: Sequence[str], file: str) -> int:
     position = find_name(name, names)
     if position is None:
         listed = ", ".join(map(show, names[:20])) + (", ..." if len(names) > 20 else "")
-        raise InputError(f"{file} has no column {name!r}; its columns are {listed}")
+        advice = " (if that row is data, set no_header)" if name.isdecimal() and "0" not in names else ""
+        raise InputError(f"{file} has no column {name!r}; its columns are {listed}{advice}")
     return position
 
 

@@ -10,15 +10,18 @@ import math
 
 import numpy as np
 
-from shmps.data.numbers import (
+from shmps.data.numerals import (
+    COMMA,
     LARGEST_EXACT,
+    POINT,
+    ZERO,
     low_bytes,
     parse_number,
     parse_short_integer,
     strip_ornaments,
     write_integer,
 )
-from shmps.data.tokenizer import QUOTE, SPACE
+from shmps.data.tokenizer import QUOTE, RETURN, SPACE, signed
 from shmps.kernels import F64, I64, U8, U32, F32x2, F64x2, U64x2, address, helper, kernel, load_u64, trailing_zeros
 
 BINS, CURVE, EXTENDED_CURVE = 0, 1, 2
@@ -68,8 +71,12 @@ def read_values(
         for line in range(len(plan)):
             position, slot, salt, target = plan[line, 0], plan[line, 1], plan[line, 2], plan[line, 3]
             numeric, unusual = target != NOT_A_NUMBER, np.uint64(0)
+            start, length = _span(bounds, firsts[block] + position)
+            wrapped = length > 0 and min(text[start], text[start + length - 1]) <= QUOTE  # then the others will be too
             for step in range(rows):
                 start, length = _span(bounds, firsts[np.uint64(block + step)] + position)
+                if wrapped:
+                    start, length = _unwrap(text, start, length)
                 words[0, step], words[1, step] = load_u64(address(text) + start), length
             if numeric:
                 for step in range(rows):
@@ -94,8 +101,19 @@ def read_values(
 
 @helper
 def _span(bounds: U32, cell: np.uint64) -> tuple[int, int]:
-    start = np.int64(bounds[cell])
-    return start, np.int64(bounds[cell + np.uint64(1)]) - 1 - start
+    start = signed(bounds[cell])
+    return start, signed(bounds[cell + np.uint64(1)]) - 1 - start
+
+
+@helper
+def _unwrap(text: U8, start: int, length: int) -> tuple[int, int]:
+    """Take off a leading space, a carriage return and a pair of quotes, where there are any."""
+    space = (text[np.uint64(start)] == SPACE) & (length > 0)
+    start, length = start + space, length - space
+    length -= (text[np.uint64(start + max(length - 1, 0))] == RETURN) & (length > 0)
+    last = start + max(length - 1, 0)
+    quoted = (text[np.uint64(start)] == QUOTE) & (text[np.uint64(last)] == QUOTE) & (length > 1)
+    return start + quoted, length - 2 * quoted
 
 
 @helper
@@ -131,7 +149,7 @@ def _read_cell(text: U8, start: int, stop: int, thousands: int, numeric: bool, s
     elif marks and (numeric or number != math.floor(number)):
         return _number_code(number), number
     elif marks:
-        length = write_integer(np.int64(number), scratch)
+        length = write_integer(signed(number), scratch)
     if marks:
         code = _hash(scratch, 0, length)[0]
     return _unify_words(code, length), number
@@ -161,13 +179,13 @@ def _hash(text: U8, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
 @helper
 def _write_plainly(text: U8, start: int, stop: int, is_number: bool, scratch: U8) -> int:
     """Copy without what depends on the export: doubled quotes, carriage returns, and `.0` after a long id."""
-    if is_number and text[stop - 1] == 48 and text[stop - 2] | 2 == 46:
+    if is_number and text[stop - 1] == ZERO and (text[stop - 2] == POINT) | (text[stop - 2] == COMMA):
         stop -= 2
     length, previous = 0, 0
     for at in range(start, stop):
-        byte = np.int64(text[np.uint64(at)])
+        byte = signed(text[np.uint64(at)])
         scratch[np.uint64(length)] = byte
-        length += (byte != 13) & ((byte != QUOTE) | (previous != QUOTE))
+        length += (byte != RETURN) & ((byte != QUOTE) | (previous != QUOTE))
         previous = byte
     return length
 
@@ -195,12 +213,12 @@ def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: 
     """
     for column in range(len(plan)):
         slot, salt, shape, codes = plan[column, 0], plan[column, 1], plan[column, 2], plan[column, 3]
-        first, count = np.int64(plan[column, 4]), np.int64(plan[column, 5])
+        first, count = signed(plan[column, 4]), signed(plan[column, 5])
         second = slot + np.uint64(1)
         _count_below(knots, first, count, numbers, column, len(keys), below)
         for row in range(len(keys)):
             number, word = numbers[column, row], keys[row, slot]
-            keep = np.uint64(-np.int64(number != number))  # a mask, since missing values cannot be predicted
+            keep = np.uint64(-signed(number != number))  # a mask, since missing values cannot be predicted
             low = below[row]
             if shape != BINS:
                 low, high, share = _between(knots, first, count, low, number, shape == EXTENDED_CURVE)

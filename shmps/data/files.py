@@ -93,7 +93,7 @@ class Spool:
         try:
             with igzip.open(text.path) as source:  # type: ignore[no-untyped-call]
                 shutil.copyfileobj(source, target, 1 << 18)
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
             raise InputError(f"{text.name} is a damaged gzip file: {error}") from None
         return _written(text, target, base)
 

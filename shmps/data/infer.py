@@ -44,11 +44,18 @@ def infer_schema(tables: list[Table], settings: DataSettings) -> Schema:
 
 def _label_name(names: tuple[str, ...], file: str, settings: DataSettings) -> str:
     if settings.label is not None:
+        if settings.label in ("0", "1") and settings.label in names and not _are_numbered(names):
+            raise InputError(f"the first row of {file} looks like data, not names: set no_header")
         return names[find_column(settings.label, names, file)]
     for usual in LABEL_NAMES:
         if (position := find_name(usual, names)) is not None:
             return names[position]
     raise InputError(f"set label to the column of {file} to predict: one of {', '.join(map(show, names[:20]))}")
+
+
+def _are_numbered(names: tuple[str, ...]) -> bool:
+    numbers = [int(name) for name in names if name.isdecimal()]
+    return len(numbers) > 1 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
 
 
 def _infer_label(
@@ -59,15 +66,13 @@ def _infer_label(
     if len(words) < 2:
         words = _find_second_label(name, tables)
     numeric = np.isfinite(sample.amounts)
-    classes = len(words) == 2 or 2 * numeric.sum() < len(numeric) or sum(map(is_number, words)) <= 2
+    amounts_seen = max(len(np.unique(sample.amounts[numeric])), sum(map(is_number, words)))
+    classes = len(words) == 2 or 2 * numeric.sum() < len(numeric) or amounts_seen <= 2
     if settings.task == "binary" or (settings.task is None and (classes or settings.positive is not None)):
         return _binary_label(name, sample, words, settings.positive)
     if settings.positive is not None:
         raise InputError("positive names a class, so it cannot be set for regression")
-    for word, spelling in words.items():
-        if not is_number(word):
-            raise InputError(f"{spelling.locate()}: the label {show(spelling.text)} is not a number")
-    amounts = sample.amounts[numeric] if numeric.any() else np.zeros(1)
+    amounts = sample.amounts[numeric] if numeric.any() else np.zeros(1)  # the encoder names the rows with words
     size = float(np.abs(amounts).max()) or 1.0  # squares must not overflow
     mean, scale = float((amounts / size).mean()) * size, float((amounts / size).std()) * size or 1.0
     targets = np.nan_to_num((sample.amounts - mean) / scale)

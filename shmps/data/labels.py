@@ -1,10 +1,12 @@
 """What the cells of the label column mean."""
 
 import math
+import re
 
 _POSITIVE = {"1", "yes", "y", "true", "t", "positive", "pos"}
 _NEGATIVE = {"0", "-1", "no", "n", "false", "f", "negative", "neg"}
 _MISSING = {"", "na", "n/a", "nan", "null", "?"}
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e-\d+)?")
 _MOST_CHARACTERS_SHOWN = 40
 
 
@@ -21,7 +23,8 @@ def normalize(label: str) -> str:
 
 
 def is_number(word: str) -> bool:
-    return word.lstrip("-").replace(".", "", 1).isdigit()
+    """Of a normalized label."""
+    return _NUMBER.fullmatch(word) is not None
 
 
 def is_conventional(word: str) -> bool:

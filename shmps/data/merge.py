@@ -37,4 +37,4 @@ def merge_ids(keys: U64x2, chosen: I64, slots: U32, ids: U64, index: U32) -> int
             index[feature] = place - np.uint64(1)
             free += new
             feature += np.uint64(1)
-    return np.int64(free) - 1
+    return int(np.int64(free)) - 1

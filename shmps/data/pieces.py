@@ -45,22 +45,26 @@ class Table(NamedTuple):
         return self._row_start_after(offset) if piece else offset
 
     def _row_start_after(self, offset: int) -> int:
-        newline, separator = self.dialect.newline.encode(), ord(self.dialect.separator)
-        separators = len(self.dialect.names) - 1
+        newline = self.dialect.newline.encode()
         reach = int(self.dialect.row_bytes * 2 * _WITNESSES) + 64
         while True:
             window = self.text.read(offset, reach)
             lines = window.split(newline)
-            first = at = offset + len(lines[0]) + 1
-            plain = 0
+            at, plain = offset + len(lines[0]) + 1, 0
             for line in lines[1:-1]:
-                plain = plain + 1 if line.count(separator) == separators and b'"' not in line else 0
+                plain = plain + 1 if _is_plain_row(line, self.dialect) else 0
                 if plain == _WITNESSES:
                     return at
                 at += len(line) + 1
-            if len(window) < reach or reach > MAX_ROW_BYTES:
-                return self.text.size if len(window) < reach else first
-            reach *= 4
+            if len(window) < reach:
+                return self.text.size
+            if reach >= MAX_ROW_BYTES:  # as many lines on as witnesses would take, so that cuts stay in order
+                return offset + sum(len(line) + 1 for line in lines[:-1][:_WITNESSES])
+            reach = min(4 * reach, MAX_ROW_BYTES)
+
+
+def _is_plain_row(line: bytes | bytearray, dialect: Dialect) -> bool:
+    return line.count(ord(dialect.separator)) == len(dialect.names) - 1 and b'"' not in line
 
 
 def read_dialect(text: Text, settings: DataSettings, expected: list[str], usual: str) -> Dialect:
@@ -76,7 +80,9 @@ def divide(text: Text, dialect: Dialect, keep_empty: bool, piece_bytes: int) -> 
     if text.size > _ALWAYS_SCANNED_BYTES:
         step = (text.size - dialect.start) // _PROBES
         probes = b"".join(text.read(dialect.start + probe * step, _PROBE_BYTES) for probe in range(_PROBES))
-        if b'"' not in probes and (lines := probes.count(ord(dialect.newline))) > _PROBES:
+        lines = probes.count(ord(dialect.newline))
+        first_lines = probes[:_PROBE_BYTES].split(dialect.newline.encode())[:-1]
+        if b'"' not in probes and lines > _PROBES and all(_is_plain_row(line, dialect) for line in first_lines):
             return Table(text, dialect, keep_empty, piece_bytes, None, text.size * lines // len(probes))
     return _scan(text, dialect, keep_empty, piece_bytes)
 

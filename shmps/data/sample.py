@@ -11,7 +11,7 @@ from shmps.data.encoder import find_column, read_cells
 from shmps.data.features import NOT_A_NUMBER
 from shmps.data.pieces import Table
 
-_CELLS = 750_000
+_CELLS, _MOST_CELLS = 750_000, 8_000_000
 _FEWEST_ROWS, _MOST_ROWS = 1_000, 60_000
 _MOST_SPELLINGS = 50
 
@@ -36,7 +36,8 @@ class Sample(NamedTuple):
 
 
 def draw_sample(tables: list[Table], names: list[str], label: str) -> Sample:
-    wanted = min(max(_CELLS // len(tables[0].dialect.names), _FEWEST_ROWS), _MOST_ROWS)
+    columns = len(tables[0].dialect.names)
+    wanted = min(max(_CELLS // columns, _FEWEST_ROWS), _MOST_ROWS, _MOST_CELLS // columns)
     pieces = _all_pieces(tables)
     count = min(max(len(pieces) * wanted // sum(table.rows for table in tables), 2), len(pieces))
     chosen = [pieces[number] for number in np.linspace(0, len(pieces) - 1, count).round().astype(int)]

@@ -69,7 +69,10 @@ class Schema(Struct, frozen=True):
 
     def describe(self) -> list[str]:
         """One line for each column, saying how it was understood."""
-        lines = [(part.name, part.describe()) for part in (self.label, *self.columns)]
+        lines = [
+            (self.label.name, self.label.describe()),
+            *((column.name, column.describe()) for column in self.columns),
+        ]
         lines += [(name or "(unnamed)", "ignored") for name in self.ignored]
         room = min(max(len(name) for name, _ in lines), 30)
         return [f"{name:<{room}}  {meaning}" for name, meaning in lines]

@@ -3,12 +3,15 @@
 A quote opens a quoted cell only as the cell's first character after spaces. Elsewhere it is text, as in `5" nail`.
 """
 
+from typing import Any
+
 import numpy as np
 
 from shmps.kernels import I64, U8, U32, address, helper, kernel, match_bytes, popcount, trailing_zeros
 
 WRONG_WIDTH, STRAY_QUOTE = 1, 2
-QUOTE, SPACE = 34, 32
+QUOTE, SPACE, RETURN = b'" \r'
+signed: Any = np.int64  # in a kernel that is what int means, which the type checker cannot know
 _ONE = np.uint64(1)
 _NONE = np.uint64(0)
 
@@ -41,8 +44,15 @@ def split_cells(
         quotes = match_bytes(at, QUOTE) & valid
         if quotes or opened >= 0:
             inside = ~_NONE if opened >= 0 else _NONE
+            alternating = inside ^ _running_parity(quotes)
+            if block and _are_regular(at, quotes, alternating, separator, newline):
+                inside = alternating
+                if quotes:
+                    place = block + _highest_bit(quotes)
+                    opened, closed = (place, closed) if inside >> np.uint64(63) else (-1, place)
+                quotes = _NONE
             while quotes:
-                bit = np.int64(trailing_zeros(quotes))
+                bit = trailing_zeros(quotes)
                 quotes &= quotes - _ONE
                 place = block + bit
                 if opened >= 0:
@@ -57,22 +67,22 @@ def split_cells(
             ends &= ~inside
             breaks &= ~inside
         before, rest = cells, ends
-        cells += np.int64(popcount(ends))
+        cells += popcount(ends)
         for group in range(before + 1, cells + 1, 12):  # a fixed count is predictable; the excess is overwritten
             for step in range(12):
-                bounds[np.uint64(group + step)] = block + 1 + np.int64(trailing_zeros(rest))
+                bounds[np.uint64(group + step)] = block + 1 + trailing_zeros(rest)
                 rest &= rest - _ONE
         while breaks and not status:
-            after = before + np.int64(popcount(ends & (breaks ^ (breaks - _ONE))))
+            after = before + popcount(ends & (breaks ^ (breaks - _ONE)))
             breaks &= breaks - _ONE
-            start, stop, width = np.int64(bounds[first]), np.int64(bounds[after]), after - first
+            start, stop, width = signed(bounds[first]), signed(bounds[after]), after - first
             if 0 <= broken < stop:
                 status = STRAY_QUOTE
             elif not _is_blank(text, start, stop, separator, QUOTE) or (
                 keep_empty and width == columns and (width > 1 or text[start] == QUOTE)
             ):
                 if width < columns or (
-                    width > columns and not _is_blank(text, np.int64(bounds[first + columns]), stop, separator, -1)
+                    width > columns and not _is_blank(text, signed(bounds[first + columns]), stop, separator, -1)
                 ):
                     status, report[2] = WRONG_WIDTH, width
                 firsts[rows] = first
@@ -83,6 +93,29 @@ def split_cells(
             break
     report[0], report[1] = rows, bounds[first]
     return status
+
+
+@helper
+def _running_parity(bits: np.uint64) -> np.uint64:
+    """Bit i is set if an odd number of the bits up to i are."""
+    for power in range(6):
+        bits ^= bits << np.uint64(1 << power)
+    return bits
+
+
+@helper
+def _highest_bit(bits: np.uint64) -> int:
+    for power in range(6):
+        bits |= bits >> np.uint64(1 << power)
+    return int(popcount(bits)) - 1
+
+
+@helper
+def _are_regular(at: int, quotes: np.uint64, inside: np.uint64, separator: int, newline: int) -> bool:
+    """Whether the quotes simply alternate: each that would open a cell starts one, and each other ends one."""
+    starts = match_bytes(at - 1, separator) | match_bytes(at - 1, newline)
+    stops = match_bytes(at + 1, separator) | match_bytes(at + 1, newline) | match_bytes(at + 1, RETURN)
+    return not quotes & (inside & ~starts | ~inside & ~stops)
 
 
 @helper

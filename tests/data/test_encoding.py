@@ -134,3 +134,11 @@ def test_a_class_that_the_sample_misses_is_found(write):
     assert dataset.schema.label.classes == ("ok", "fraud")
     assert dataset.schema.label.mean < 1e-5  # so the sample held none
     assert sum(dataset.map(lambda batch: batch.labels.sum())) == 1
+
+
+@pytest.mark.parametrize("spelling", ["{}e-31", "{}e+40", "${}", "-{}.5"])
+def test_labels_that_are_numbers_mean_regression(write, spelling):
+    text = as_text(a="uvw", y=[spelling.format(number) for number in (1, 2, 3)])
+    label = open_dataset(write(text), DataSettings()).schema.label
+    assert label.task == "regression"
+    assert label.mean == pytest.approx(float(spelling.format(2).strip("$")), rel=1e-9, abs=0)

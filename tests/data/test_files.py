@@ -128,6 +128,8 @@ def test_without_a_header(write, features):
         ("a,y\n", {}, "has no rows"),
         ("a,y\n1,0\n", {"label": "click"}, "has no column 'click'; its columns are 'a', 'y'"),
         ("a,b\n1,0\n", {}, "set label"),
+        ("a,b\n1,n\n2,y\n3,n\n", {}, "set label"),
+        ("0,u,7\n1,v,8\n0,w,9\n", {"label": "0"}, "set no_header"),
         ("a,y\n1,0\n2,1\n", {"ignore": ("b",)}, "has no column 'b'"),
         ("a,y\n1,0\n2,0.0\n", {}, "only one value"),
         ('a,y\n"1\n2",0\n\n3\n4,1\n', {}, "data.csv, line 5: expected 2 cells, found 1"),

@@ -98,3 +98,11 @@ def test_only_numbers_are_numbers(path, text):
 )  # fmt: skip
 def test_numbers_with_ornaments(path, text, number):
     assert number_in(path, text) == pytest.approx(number, nan_ok=True)
+
+
+def test_quotes_mean_the_same_at_every_place_in_a_block(path):
+    row = ['"a"', '"b,\n"', '""', '5"', '"c""d"', '"e"']
+    for shift in range(130):
+        (cells,) = pieces_of(table_of(path, "".join(f"{'k' * shift}k,{cell},{cell}\n" * 9 for cell in row), 3))
+        assert [cells.cell(9 * n + 8, 2) for n in range(6)] == ["a", "b,\n", "", '5"', 'c"d', "e"]
+        assert cells.count == 54

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from shmps.data.tokenizer import signed
 from shmps.kernels import U8, address, helper, load_u64
 
 LARGEST_EXACT = float(2**53)
 
-_PLUS, _COMMA, _MINUS, _POINT, _ZERO, _E = b"+,-.0e"
+_PLUS, COMMA, _MINUS, POINT, ZERO, _E = b"+,-.0e"
 _OPEN, _CLOSE = b"()"
 _TYPOGRAPHIC_MINUS = int.from_bytes("\N{MINUS SIGN}".encode(), "little")
 _ORNAMENTS = np.array(
@@ -46,15 +47,15 @@ def parse_number(text: U8, at: int, stop: int, thousands: int) -> float:
         if fraction and stop - at >= 8 and mantissa < 10**10:
             eight, all_digits = parse_short_integer(load_u64(address(text) + at), np.uint64(8))
             if all_digits:
-                mantissa, power, digits, at = mantissa * 10**8 + np.int64(eight), power - 8, digits + 8, at + 8
+                mantissa, power, digits, at = mantissa * 10**8 + signed(eight), power - 8, digits + 8, at + 8
                 continue
-        byte = np.int64(text[np.uint64(at)])
+        byte = signed(text[np.uint64(at)])
         if _is_digit(byte):
             room = mantissa < 10**17
-            mantissa = mantissa * 10 + byte - _ZERO if room else mantissa
+            mantissa = mantissa * 10 + byte - ZERO if room else mantissa
             power += 1 - room - fraction
             digits += 1
-        elif fraction or (byte != _POINT and byte != _COMMA):
+        elif fraction or (byte != POINT and byte != COMMA):
             break
         elif not (byte == thousands and mantissa and _is_group(text, at + 1, stop)):
             fraction = 1
@@ -64,14 +65,14 @@ def parse_number(text: U8, at: int, stop: int, thousands: int) -> float:
         power += exponent
     if at != stop or not digits or power + (power > 280) * digits > 300:
         return math.nan
-    scale = _POWERS[np.uint64(min(abs(power), 308))]
+    scale: float = _POWERS[np.uint64(min(abs(power), 308))]
     number = mantissa * scale if power >= 0 else mantissa / scale * (power >= -308)
     return -number if negative else number
 
 
 @helper
 def _is_digit(byte: int) -> bool:
-    return np.uint64(byte - _ZERO) < np.uint64(10)
+    return bool(np.uint64(byte - ZERO) < np.uint64(10))
 
 
 @helper
@@ -89,7 +90,7 @@ def _parse_exponent(text: U8, at: int, stop: int) -> tuple[int, int]:
     at += (negative | (text[np.uint64(at)] == _PLUS)) & (at + 1 < stop)
     exponent = 0
     while at < stop and exponent < 100 and _is_digit(text[np.uint64(at)]):
-        exponent = exponent * 10 + np.int64(text[np.uint64(at)]) - _ZERO
+        exponent = exponent * 10 + signed(text[np.uint64(at)]) - ZERO
         at += 1
     return at, -exponent if negative else exponent
 
@@ -100,15 +101,15 @@ def strip_ornaments(text: U8, at: int, stop: int, scratch: U8) -> int:
     scratch[0] = _PLUS
     length, gap = 1, False
     while at < stop:
-        byte = np.int64(text[np.uint64(at)])
+        byte = signed(text[np.uint64(at)])
         size = 1 + (byte >= 0xC0) + (byte >= 0xE0)
-        if _is_digit(byte) or byte == _POINT or byte == _COMMA:
+        if _is_digit(byte) or (byte == POINT) | (byte == COMMA):
             if gap and not _is_group(text, at, stop):
                 return 0
             scratch[np.uint64(length)] = byte
             length, gap = length + 1, False
         else:
-            sign, known = np.int64(load_u64(address(text) + at) & low_bytes(np.uint64(size))), False
+            sign, known = signed(load_u64(address(text) + at) & low_bytes(np.uint64(size))), False
             for ornament in range(len(_ORNAMENTS)):
                 known |= sign == _ORNAMENTS[ornament]
             negative = (sign == _MINUS) | (sign == _OPEN) | (sign == _TYPOGRAPHIC_MINUS)
@@ -130,6 +131,6 @@ def write_integer(number: int, scratch: U8) -> int:
         length, rest = length + 1, rest // 10
     rest = abs(number)
     for at in range(length - 1, (number < 0) - 1, -1):
-        scratch[np.uint64(at)] = _ZERO + rest % 10
+        scratch[np.uint64(at)] = ZERO + rest % 10
         rest //= 10
     return length
