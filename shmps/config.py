@@ -49,7 +49,7 @@ class Setting(NamedTuple):
 
     def convert(self, given: Any) -> Any:
         """Check a value. One item may stand for a list, and a number for the column or label that is spelled so."""
-        value = given
+        value = given.tolist() if hasattr(given, "tolist") else given  # NumPy's numbers and arrays
         if self.is_list and not isinstance(value, list | tuple):
             value = value.split(",") if isinstance(value, str) and self.name not in PATHS else [value]
         if self.is_list:

@@ -4,7 +4,8 @@ Scores, slopes and gradients are three passes over a batch. Fused row by row the
 part then waits for the one before it.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 import shmps
 from shmps.data.batch import Batch
 from shmps.data.schema import Schema
-from shmps.kernels import F32, U32, kernel
+from shmps.kernels import F32, U32, Kernel, kernel
 from shmps.models.objective import Objective, scores_to_slopes
 from shmps.models.plan import Plan
 
@@ -60,7 +61,7 @@ def score_rows(weights: NDArray[np.float32], batch: Batch) -> NDArray[np.float32
 
 
 class LinearModel:
-    kernels = (linear_scores, scores_to_slopes, linear_gradient)
+    kernels: ClassVar[Sequence[Kernel[Any, Any]]] = (linear_scores, scores_to_slopes, linear_gradient)
 
     def __init__(self, schema: Schema, plan: Plan) -> None:
         self.objective = Objective.of(schema.label)

@@ -43,7 +43,7 @@ class Loop:
         self.learn(feed)
         worker.barrier()
         speed = (state["rows"] - rows_before) / (time.perf_counter() - started)
-        judged = not epoch.refit and (self.valid is not None or self.plan.holdout > 0)
+        judged = epoch.judged and (self.valid is not None or self.plan.holdout > 0)
         held_out = self.judge(self.held_out(feed) if judged else ())
         sums = worker.gather((state["rows"], state["loss"], speed, *held_out))
         self.end_epoch(judged, epoch.refit, *map(sum, zip(*sums, strict=True)))

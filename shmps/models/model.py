@@ -1,7 +1,7 @@
 """What the training loop and prediction need from a model, and the models by name."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 import shmps
 from shmps.data.batch import Batch
 from shmps.data.schema import Schema
+from shmps.kernels import Kernel
 from shmps.models.linear import LinearModel
 from shmps.models.objective import Objective
 from shmps.models.plan import Plan
@@ -19,10 +20,10 @@ Lookup = Callable[[str, NDArray[np.uint64]], NDArray[np.float32]]  # a worker's 
 class Model(Protocol):
     """A model holds no weights, only scratch arrays. It is pickled to each worker."""
 
+    kernels: ClassVar[Sequence[Kernel[Any, Any]]]
     objective: Objective
 
-    @property
-    def kernels(self) -> Sequence[Any]: ...
+    def __init__(self, schema: Schema, plan: Plan) -> None: ...
 
     def tables(self) -> "dict[str, shmps.Dense | shmps.Sparse]": ...
 
@@ -36,4 +37,4 @@ class Model(Protocol):
         """Each row's score. Changes nothing, and may run in several threads at once."""
 
 
-MODELS: dict[str, Callable[[Schema, Plan], Model]] = {"lr": LinearModel}
+MODELS: dict[str, type[Model]] = {"lr": LinearModel}

@@ -39,7 +39,7 @@ class Objective(NamedTuple):
 
 
 @kernel
-def scores_to_slopes(scores: F32, labels: F64, binary: bool, centre: float, scale: float) -> float:
+def scores_to_slopes(scores: F32, labels: F64, binary: int, centre: float, scale: float) -> float:
     """The loss is the log loss or the squared error. The slope is that of the log loss or of half the squared error."""
     total = 0.0
     for row in range(len(scores)):

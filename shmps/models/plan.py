@@ -5,15 +5,18 @@ workers or the label's unit.
 """
 
 import math
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
 import shmps
 from shmps.models.settings import TrainingSettings
-from shmps.optimizers import Optimizer
+
+if TYPE_CHECKING:
+    from shmps.optimizers import Optimizer
 
 SMALL_DATA_ROWS = 100_000  # below this, a second training is quick, and the held-out rows would be missed
+WARM_UP_ROWS = 12_000
 TYPICAL_EPOCHS = 8
 FEWEST_STEPS = 256
 SMALLEST_BATCH = 8
@@ -32,6 +35,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     l1: float
     l2: float
     holdout: float  # the share of the training rows that judges each epoch
+    warm_up: int  # epochs before the first that is judged
     patience: int  # epochs in a row without a gain that end the search
     refit: bool  # after the search, train again on all rows
 
@@ -40,7 +44,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         """One worker's rows in a step."""
         return math.ceil(self.batch_size / self.workers)
 
-    def make_optimizer(self) -> Optimizer:
+    def make_optimizer(self) -> "Optimizer":
         if self.optimizer == "ftrl":
             return shmps.FTRL(self.learning_rate, l1=self.l1, l2=self.l2, initial_state=self.damping)
         if self.optimizer == "adam":
@@ -69,6 +73,8 @@ def choose_plan(settings: TrainingSettings, *, rows: int, width: int, workers: i
         l1=settings.l1,
         l2=settings.l2,
         holdout=0.2 if refit else 0.1 if holds_out else 0.0,
+        # A few held-out rows may favour the very first epoch by chance, and so few rows learn little in one.
+        warm_up=min(int(math.sqrt(WARM_UP_ROWS / max(rows, 1))), 8) if holds_out and from_scratch else 0,
         patience=3 if small else 2,
         refit=refit,
     )

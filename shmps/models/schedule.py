@@ -17,9 +17,13 @@ GENTLE_END = (0.5, 0.25, 0.25)  # goes as far as one epoch, with less of the las
 
 
 class Epoch(NamedTuple):
-    """`pace` multiplies the learning rate. A refit trains on all rows, and its first epoch starts `afresh`."""
+    """`pace` multiplies the learning rate. An epoch is `judged` only if there are rows to judge it by.
+
+    A refit trains on all rows, and its first epoch starts `afresh`.
+    """
 
     pace: float
+    judged: bool = False
     refit: bool = False
     afresh: bool = False
 
@@ -27,13 +31,16 @@ class Epoch(NamedTuple):
 def plan_epoch(plan: Plan, number: int, losses: Sequence[float]) -> Epoch | None:
     """What to do after `number` epochs, of which those that were judged gave `losses`. None ends the training."""
     if plan.epochs is not None:
-        return Epoch(2 * (plan.epochs - number) / (plan.epochs + 1)) if number < plan.epochs else None
+        pace = 2 * (plan.epochs - number) / (plan.epochs + 1)
+        return Epoch(pace, judged=True) if number < plan.epochs else None
+    if number < plan.warm_up:
+        return Epoch(1.0)
     paces, stalled = follow_search(losses)
     if stalled < plan.patience and len(losses) < MOST_EPOCHS:
-        return Epoch(paces[-1])
+        return Epoch(paces[-1], judged=True)
     best = losses.index(min(losses))
-    refit = [*paces[:best], *(paces[best] * part for part in GENTLE_END)]
-    done = number - len(losses)
+    refit = [*[1.0] * plan.warm_up, *paces[:best], *(paces[best] * part for part in GENTLE_END)]
+    done = number - plan.warm_up - len(losses)
     return Epoch(refit[done], refit=True, afresh=done == 0) if plan.refit and done < len(refit) else None
 
 

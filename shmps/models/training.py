@@ -87,7 +87,7 @@ def introduce(about: About, job: JobSettings, train: Dataset) -> str:
 def conclude(about: About, model: Model, job: JobSettings, losses: list[float], seconds: float) -> str:
     parts = []
     if losses:
-        best, loss = losses.index(min(losses)) + 1, model.objective.describe(min(losses))
+        best, loss = about.plan.warm_up + losses.index(min(losses)) + 1, model.objective.describe(min(losses))
         kept = f"refitted on all rows as far as epoch {best}" if about.plan.refit else f"kept epoch {best}"
         parts.append(f"{kept}, the best on held-out rows ({loss})")
     parts.append(f"done in {seconds:.1f} s" + (f", saved in {job.out}" if job.out else ""))

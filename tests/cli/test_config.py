@@ -56,14 +56,14 @@ def test_a_bad_job_file_is_refused_by_key(text, message, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"dim": 2, "optimizer": "adamax"}, "(?i)unknown optimizer 'adamax': choose from .*adagrad"),
+        ({"dim": 2, "optimizer": "adamax"}, "unknown optimizer 'adamax': choose from .*[Aa]dagrad"),
         ({"dim": 2, "optimizer": {"name": "sgd", "rate": 1}}, "unknown key 'rate'"),
         ({"dim": 2, "size": 3}, "unknown key 'size'"),
         ({"rows": 3}, "shape.*dim"),
     ],
 )
 def test_a_bad_table_is_refused_by_name(keys, message):
-    with pytest.raises(InputError, match=rf"\[tables.w\]: .*{message.removeprefix('(?i)')}"):
+    with pytest.raises(InputError, match=rf"\[tables.w\]: .*{message}"):
         make_tables({"w": keys})
 
 

@@ -10,7 +10,7 @@ def epochs_of(held_out_losses, rows, **settings):
     epochs, losses, coming = [], [], iter(held_out_losses)
     while epoch := plan_epoch(plan, len(epochs), losses):
         epochs.append(epoch)
-        if not epoch.refit:
+        if epoch.judged:
             losses.append(next(coming))
     return epochs
 
@@ -25,10 +25,15 @@ def test_the_search_speeds_up_then_slows_down_then_stops():
 
 
 def test_small_data_is_refitted_as_far_as_the_best_epoch():
-    epochs = epochs_of([0.6, 0.5, 0.4, 0.5, 0.5, 0.5], rows=1000)
+    epochs = epochs_of([0.6, 0.5, 0.4, 0.5, 0.5, 0.5], rows=20_000)
     assert [epoch.afresh for epoch in epochs].index(True) == 6
     assert sum(epoch.pace for epoch in epochs if epoch.refit) == pytest.approx(sum(e.pace for e in epochs[:3]))
 
 
 def test_a_loss_that_keeps_falling_still_ends():
     assert len(epochs_of((0.995**number for number in range(10**6)), rows=10**6)) == MOST_EPOCHS
+
+
+def test_a_few_held_out_rows_cannot_end_the_training_at_once():
+    epochs = epochs_of([0.3, 0.4, 0.5, 0.6], rows=1000)
+    assert sum(epoch.pace for epoch in epochs if epoch.refit) == 4
