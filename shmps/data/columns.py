@@ -101,7 +101,8 @@ def infer_columns(
         few = len(column.values) <= count + 1 or (len(column.values) <= 32 and column.mates() > 100 * coverage)
         codes = name not in numeric and _may_be_codes(name, column, residuals, coverage, few)
         if len(column.values) <= 2 or not curve or (few and task != "regression"):
-            return Column(name, "bins", _edges(column, count, few), codes or len(column.values) == 1 > coverage)
+            seems_constant = len(column.values) == 1 and coverage < 1  # then bins cannot tell other values from it
+            return Column(name, "bins", _edges(column, count, few), codes or seems_constant)
         return Column(name, "curve", tuple(column.values[_knots(column, count, few)].tolist()), codes)
 
     return tuple(map(infer, names))

@@ -28,6 +28,7 @@ class Text(NamedTuple):
     base: int
     size: int
     columns: tuple[str, ...] | None = None  # set for Parquet, whose text has no header
+    left_out: tuple[str, ...] = ()  # Parquet columns that have no text form
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         try:
@@ -102,8 +103,8 @@ class Spool:
 
         target = self._target()
         base = target.tell()
-        columns = write_as_text(text, target)
-        return _written(text, target, base)._replace(columns=columns)
+        columns, left_out = write_as_text(text, target)
+        return _written(text, target, base)._replace(columns=columns, left_out=left_out)
 
     def _target(self) -> IO[bytes]:
         thread = threading.get_ident()

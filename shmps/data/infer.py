@@ -25,7 +25,9 @@ def infer_schema(tables: list[Table], settings: DataSettings) -> Schema:
         return {names[find_column(name, names, file)] for name in wanted}
 
     name = _label_name(names, file, settings)
-    ignored = resolve(settings.ignore) | {""}  # an unnamed column is a saved index or a trailing separator
+    left_out = tables[0].text.left_out
+    ignored = resolve(tuple(other for other in settings.ignore if other not in left_out))
+    ignored.add("")  # an unnamed column is a saved index or a trailing separator
     categorical, numeric = resolve(settings.categorical), resolve(settings.numeric)
     if name in ignored:
         raise InputError(f"the label {name!r} cannot be ignored")
@@ -39,7 +41,9 @@ def infer_schema(tables: list[Table], settings: DataSettings) -> Schema:
     label, targets = _infer_label(name, sample, tables, settings)
     columns = infer_columns(features, sample, targets, rows, label.task, categorical, numeric)
     thousands = tables[0].dialect.thousands if tables[0].dialect.separator != "," else ""
-    return Schema(VERSION, label, columns, tuple(other for other in names if other in ignored), settings, thousands)
+    return Schema(
+        VERSION, label, columns, (*(other for other in names if other in ignored), *left_out), settings, thousands
+    )
 
 
 def _label_name(names: tuple[str, ...], file: str, settings: DataSettings) -> str:

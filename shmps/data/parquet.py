@@ -17,8 +17,8 @@ _OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
 _BARE_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096, quoting_style="none")
 
 
-def write_as_text(text: Text, target: IO[bytes]) -> tuple[str, ...]:
-    """Write the rows with commas between their cells, and return the columns' names.
+def write_as_text(text: Text, target: IO[bytes]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Write the rows with commas between their cells. Return the names of the columns written, and of the others.
 
     Lists and records have no text form. They are left out, as is the index that pandas saves.
     """
@@ -33,7 +33,7 @@ def write_as_text(text: Text, target: IO[bytes]) -> tuple[str, ...]:
         if getattr(error, "errno", None):
             raise
         raise InputError(f"{text.name} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-    return distinct_names(names)
+    return distinct_names(names), tuple(field.name for field in file.schema_arrow if not _is_plain(field))
 
 
 def _window(source: Any, text: Text) -> Any:
@@ -46,6 +46,11 @@ def _is_plain(field: Any) -> bool:
 
 
 def _to_text(batch: Any) -> Any:
+    for number, field in enumerate(batch.schema):
+        if isinstance(field.type, pa.BaseExtensionType):
+            batch = batch.set_column(number, field.name, batch[number].storage)
+        if "binary" in str(batch[number].type):  # ids such as UUIDs, whose bytes need not be UTF-8
+            batch = batch.set_column(number, field.name, batch[number].cast(pa.binary()).view(pa.string()))
     if batch.num_columns == 1:  # a lone null would be a blank line, which is no row
         batch = batch.set_column(0, "cell", batch[0].cast(pa.string()).fill_null(""))
         return _write(batch, _OPTIONS)

@@ -85,6 +85,16 @@ def test_parquet_means_the_same(write, features, tmp_path, categorical, gzipped)
         assert features(parquet) == features(open_dataset(write(text()), settings))
 
 
+def test_parquet_bytes_are_categories_and_lists_are_said_to_be_ignored(features, tmp_path):
+    ids = [b"\xff,\n\xfe", b'\xfd"\0\xfc', b"\xff,\n\xfe"]
+    table = pa.table({"id": pa.array(ids, pa.binary(4)), "tags": [[1], [], [2]], "y": [0, 1, 0]})
+    pq.write_table(table, tmp_path / "data.parquet")
+    with open_dataset(tmp_path / "data.parquet", DataSettings()) as dataset:
+        first, second, third = (row for _, row in features(dataset))
+    assert first == third != second
+    assert dataset.schema.ignored == ("tags",)
+
+
 def test_a_folder_or_pattern_is_its_files_in_order(write, features, tmp_path):
     whole = features(open_dataset(write(text(), ".whole"), DataSettings()))
     write(text(ROWS[:100]), "part-0.csv")
@@ -184,3 +194,24 @@ def test_a_short_file_groups_digits_as_the_training_file_did(write, features):
     trained = open_dataset(write("a;y\nu;1.018\nv;520\nw;871\nx;133\n"), DataSettings())
     assert [label for label, _ in features(trained)] == [1018, 520, 871, 133]
     assert features(reopen_dataset(write("a;y\nu;1.018\n", "short"), trained.schema))[0][0] == 1018
+
+
+@pytest.mark.filterwarnings("error")
+def test_damaged_files_are_read_or_refused_in_one_line(write):
+    rng = np.random.default_rng(0)
+    splices = [b'"', b",", b"\n", b"\r", b"\0", b"\xff", b" ", b"1e299", b"-1e299", b"1e-320", b"9" * 400, b"(", b""]
+    outcomes = set()
+    for _ in range(400):
+        content = bytearray(text(ROWS[: rng.integers(1, 30)]).encode())
+        for _ in range(rng.integers(1, 4)):
+            at = rng.integers(len(content))
+            content[at : at + rng.integers(6)] = splices[rng.integers(len(splices))]
+        try:
+            dataset = open_dataset(write(bytes(content)), DataSettings(label=["y", "price"][rng.integers(2)]))
+            assert all(np.isfinite([*batch.values, *batch.labels]).all() for batch in dataset.batches())
+            assert Schema.from_json(dataset.schema.to_json()) == dataset.schema
+            outcomes.add("read")
+        except InputError as error:
+            assert "\n" not in str(error)
+            outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
