@@ -32,6 +32,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
     def describe(self) -> str:
         if self.kind == "category":
             return "categories"
+        if not self.knots:
+            return "numbers, all the same" + (" in the sample, as codes" if self.codes else "")
         shape = f"{len(self.knots) + 1} bins" if self.kind == "bins" else f"a curve through {len(self.knots)} points"
         return f"numbers, as {shape}" + (" and as codes" if self.codes else "")
 
