@@ -72,7 +72,8 @@ def describe_field(group: type, field: msgspec.structs.FieldInfo) -> Setting:
     kind, description = inspect.type_info(field.type), ""
     while isinstance(kind, inspect.Metadata | inspect.UnionType):
         if isinstance(kind, inspect.Metadata):
-            kind, description = kind.type, (kind.extra_json_schema or {}).get("description", description)
+            description = (kind.extra_json_schema or {}).get("description", description)
+            kind = kind.type
         else:
             kind = next(member for member in kind.types if not isinstance(member, inspect.NoneType))
     return Setting(field.name, group, field.type, kind, field.default, description)

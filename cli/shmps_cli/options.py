@@ -8,7 +8,7 @@ from msgspec import inspect
 from shmps.config import GROUPS, PATHS, SETTINGS, Setting
 
 HEADINGS = ("Training a built-in model", "Reading the data", "Running any job")
-NUMBERS: dict[type, click.ParamType] = {inspect.IntType: click.INT, inspect.FloatType: click.FLOAT}
+NUMBERS: dict[type, type] = {inspect.IntType: int, inspect.FloatType: float}
 METAVARS = {"train": "FILE...", "valid": "FILE...", "out": "RUN", "start_from": "RUN", "label": "COLUMN"}
 FILE_LISTS = [setting.flag for setting in SETTINGS.values() if setting.is_list and setting.name in PATHS]
 
@@ -43,7 +43,7 @@ def make_option(setting: Setting) -> click.Option:
     has_default = setting.default not in (None, ()) and "default" not in setting.description.lower()
     return click.Option(
         names,
-        type=click.Choice(setting.choices) if setting.choices else NUMBERS.get(type(setting.kind), click.STRING),
+        type=click.Choice(setting.choices) if setting.choices else NUMBERS.get(type(setting.kind), str),
         multiple=setting.is_list,
         metavar=METAVARS.get(setting.name, "A,B" if setting.is_list else None),
         help=setting.description + (f" Default: {setting.default}." if has_default else ""),

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import shmps
-from shmps.data import Batch, Schema, reopen_dataset
+from shmps.data import KERNELS, Batch, Schema, reopen_dataset
+from shmps.kernels import build
 from shmps.models.about import About
 from shmps.models.metrics import BinaryMetrics, RegressionMetrics, Report
 
@@ -24,6 +25,7 @@ class Predictor:
         about = About.from_json(self.snapshot.about, "the snapshot" if run is self.snapshot else str(run))
         self.schema = Schema.from_json(about.schema)
         self.model = about.make_model()
+        build([*KERNELS, *self.model.kernels])
 
     def predict_batch(self, batch: Batch) -> NDArray[np.float64]:
         return self.model.objective.predict(self.model.score(self.snapshot.lookup, batch))

@@ -1,6 +1,7 @@
 """Tells the user on standard error how the training goes: a bar on a terminal, plain lines in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -54,13 +55,8 @@ class Progress:
 
     def draw(self, rows: int, loss: str) -> None:
         if self.bar is None:
-            from tqdm import tqdm
-
-            self.bar = tqdm(
-                total=self.rows, initial=rows, unit=" rows", unit_scale=True, leave=False, bar_format=BAR, miniters=1
-            )
+            self.bar = make_bar(f"epoch {self.epoch}", self.rows, rows)
         self.bar.total = max(self.rows, rows)
-        self.bar.set_description_str(f"epoch {self.epoch}", refresh=False)
         self.bar.set_postfix_str(loss, refresh=False)
         self.bar.update(rows - self.bar.n)
 
@@ -71,3 +67,13 @@ class Progress:
             parts.append(f"held-out {self.objective.describe(values['held_out_loss'])}")
         parts.append(f"{values['rows_a_second']:,.0f} rows/s")
         self.say(f"epoch {values['epoch']:.0f}{' (refit on all rows)' if values['refit'] else ''}: {', '.join(parts)}")
+
+
+def make_bar(title: str, total: int, done: int) -> Any:
+    from tqdm import tqdm
+
+    # tqdm's own lock would fix the host program's start method, and its monitor thread would outlive the job.
+    bar = type("Bar", (tqdm,), {"monitor_interval": 0, "_lock": threading.RLock()})
+    return bar(
+        desc=title, total=total, initial=done, unit=" rows", unit_scale=True, leave=False, bar_format=BAR, miniters=1
+    )

@@ -1,16 +1,21 @@
 """From the user's files to a trained model, in the launcher."""
 
+import os
+import sys
 import time
 from contextlib import ExitStack, closing
+from typing import Any
 
 import msgspec
 
 import shmps
 from shmps.data import KERNELS, Dataset, DataSettings, Schema, open_dataset, reopen_dataset
+from shmps.data.files import expand
 from shmps.errors import InputError
+from shmps.kernels import Kernel, build
 from shmps.models.about import About
 from shmps.models.loop import fit
-from shmps.models.model import Model
+from shmps.models.model import MODELS, Model
 from shmps.models.plan import choose_plan
 from shmps.models.progress import Progress
 from shmps.models.settings import TrainingSettings
@@ -21,6 +26,10 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
     """Train a built-in model, and tell how it goes on standard error."""
     started = time.perf_counter()
     job = job.resolved()
+    kernels: list[Kernel[Any, Any]] = [*KERNELS, *MODELS[training.model].kernels]
+    # Reading the sample needs kernels already, and all are quicker to compile together. A typo need not wait for them.
+    if all(os.path.exists(name) for path in training.train + training.valid for name in expand(path)):
+        build(kernels, say=lambda line: print(line, file=sys.stderr))
     with ExitStack() as stack:
         train = stack.enter_context(open_training_files(training, data, job))
         valid = stack.enter_context(reopen_dataset(training.valid, train.schema)) if training.valid else None
@@ -32,7 +41,7 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
             fit,
             model.tables(),
             args=(model, about.plan, train, valid),
-            kernels=[*KERNELS, *model.kernels],
+            kernels=kernels,
             about=about.to_json(),
             on_event=progress,
             **msgspec.structs.asdict(job),

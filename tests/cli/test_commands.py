@@ -191,6 +191,19 @@ def test_a_terminal_gets_a_bar_and_an_interrupt_ends_quietly(folder):
     assert b"%|" in shown and b"Traceback" not in shown
 
 
+def test_an_interrupted_run_resumes_to_the_same_bits(folder):
+    write_orders(folder / "long.csv", 20_000)
+    arguments = ["launch", "--train", "long.csv", "--label", "bought", "--workers", "2", "--batch-size", "10", "--out"]
+    succeed(*arguments, "whole", cwd=folder)
+    with subprocess.Popen([*SHMPS, *arguments, "broken"], cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("epoch 2:"))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130
+    assert "epoch 1:" not in succeed(*arguments, "broken", "--resume", cwd=folder).stderr
+    whole, broken = (succeed("predict", name, "orders.csv", cwd=folder).stdout for name in ("whole", "broken"))
+    assert whole == broken
+
+
 def test_help_lists_the_flags_without_loading_numpy(tmp_path):
     command = [sys.executable, "-X", "importtime", *SHMPS[1:], "launch", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
