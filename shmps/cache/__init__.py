@@ -1,0 +1,1 @@
+"""The build cache: what a launch need not do twice."""

@@ -1,0 +1,62 @@
+"""Digests of everything that shapes a kernel's object code."""
+
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from shmps.structs import Struct
+
+
+def names_used(function: FunctionType, constants: dict[str, Any]) -> dict[str, Any]:
+    """The globals that a function reads, with `constants` in place of those of the same name."""
+    scope = function.__globals__
+    return {name: constants.get(name, scope[name]) for name in function.__code__.co_names if name in scope}
+
+
+def _describe(value: Any, constants: dict[str, Any], seen: dict[Any, Any]) -> Any:
+    if isinstance(value, FunctionType):
+        if value not in seen:
+            used = [(name, _describe(item, constants, seen)) for name, item in names_used(value, constants).items()]
+            parts = (_describe(value.__code__, constants, seen), value.__defaults__, used)
+            seen[value] = xxh3_128_hexdigest(repr(parts).encode())
+        return seen[value]
+    if isinstance(value, CodeType):
+        inner = [_describe(item, constants, seen) for item in value.co_consts]
+        return value.co_name, value.co_code, value.co_names, inner
+    if isinstance(value, type) and issubclass(value, Struct):
+        return value.FIELDS, value.SIZE
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, value.tobytes()
+    if isinstance(value, frozenset):
+        return sorted(value)
+    return value.__name__ if isinstance(value, ModuleType) else value
+
+
+def source_digest(function: FunctionType, constants: dict[str, Any]) -> str:
+    """Covers the function, its signature, and every helper, record and constant that it reaches."""
+    return xxh3_128_hexdigest(repr((_describe(function, constants, {}), function.__annotations__)).encode())
+
+
+@cache
+def toolchain() -> dict[str, str]:
+    """What every kernel depends on."""
+    import llvmlite.binding as llvm
+
+    numba = importlib.util.find_spec("numba")
+    assert numba and numba.origin
+    compiler = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return {
+        "compiler": xxh3_128_hexdigest(compiler),
+        "python": sys.version,
+        "numpy": np.__version__,
+        # Importing numba to ask would cost more than the rest of a launch.
+        "numba": xxh3_128_hexdigest(Path(numba.origin).with_name("_version.py").read_bytes()),
+        "llvmlite": sys.modules["llvmlite"].__version__,
+        "cpu": f"{llvm.get_host_cpu_name()} {xxh3_128_hexdigest(llvm.get_host_cpu_features().flatten().encode())}",
+    }
