@@ -204,14 +204,22 @@ def make_table(keys: dict[str, Any]) -> "shmps.Dense | shmps.Sparse":
 
 def make_optimizer(given: Any) -> "Optimizer":
     from shmps.optimizers import OPTIMIZERS
+    from shmps.optimizers.schedules import SCHEDULES
 
+    if isinstance(given, dict) and isinstance(given.get("lr"), dict):
+        given = {**given, "lr": make_named("schedule", given["lr"], SCHEDULES)}
+    optimizer: Optimizer = make_named("optimizer", given, OPTIMIZERS)
+    return optimizer
+
+
+def make_named(what: str, given: Any, kinds: Mapping[str, Any]) -> Any:
+    """From a name, or from keys that include one. `lazy_adam` and `LazyAdam` are the same."""
     keys = dict(given) if isinstance(given, dict) else {"name": given}
     name = keys.pop("name", "")
-    plain = {known.lower().replace("_", ""): rule for known, rule in OPTIMIZERS.items()}
-    if (rule := plain.get(str(name).lower().replace("_", "").replace("-", ""))) is None:
-        raise InputError(f"unknown optimizer {name!r}: choose from {', '.join(OPTIMIZERS)}")
-    optimizer: Optimizer = construct(rule, keys)
-    return optimizer
+    for known, kind in kinds.items():
+        if known.lower() == str(name).lower().replace("_", "").replace("-", ""):
+            return construct(kind, keys)
+    raise InputError(f"unknown {what} {name!r}: choose from {', '.join(kinds)}")
 
 
 def construct(kind: Any, keys: dict[str, Any]) -> Any:

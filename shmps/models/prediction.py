@@ -18,10 +18,10 @@ Path = str | os.PathLike[str]
 
 
 class Predictor:
-    """A built-in model, from a run folder or from the snapshot of a training's result."""
+    """A built-in model, from a run folder, whose job may still be running, or from a snapshot."""
 
     def __init__(self, run: "Path | shmps.Snapshot") -> None:
-        self.snapshot = shmps.load(run) if isinstance(run, str | os.PathLike) else run
+        self.snapshot = shmps.attach(run) if isinstance(run, str | os.PathLike) else run
         about = About.from_json(self.snapshot.about, "the snapshot" if run is self.snapshot else str(run))
         self.schema = Schema.from_json(about.schema)
         self.model = about.make_model()

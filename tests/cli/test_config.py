@@ -5,6 +5,7 @@ import pytest
 
 from shmps.config import SETTINGS, group_settings, make_tables, read_toml
 from shmps.errors import InputError
+from shmps.optimizers import Cosine, LazyAdam
 from shmps_cli.main import launch
 
 
@@ -65,6 +66,12 @@ def test_a_bad_job_file_is_refused_by_key(text, message, tmp_path):
 def test_a_bad_table_is_refused_by_name(keys, message):
     with pytest.raises(InputError, match=rf"\[tables.w\]: .*{message}"):
         make_tables({"w": keys})
+
+
+def test_a_table_takes_an_optimizer_and_a_schedule_by_name():
+    optimizer = {"name": "lazy_adam", "lr": {"name": "cosine", "lr": 0.1, "steps": 50}}
+    table = make_tables({"w": {"dim": 2, "rows": 9, "optimizer": optimizer}})["w"]
+    assert (table.dim, table.rows, table.optimizer) == (2, 9, LazyAdam(Cosine(0.1, 50)))
 
 
 def test_every_setting_is_described_and_in_the_manual():
