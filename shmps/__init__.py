@@ -1,0 +1,52 @@
+"""A shared-memory parameter server for one multi-core host.
+
+Names are imported on first use, so that the command line and the scheduler start without NumPy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from shmps.checkpoints.reading import attach, load
+    from shmps.config import train
+    from shmps.errors import (
+        InputError,
+        JobStoppedError,
+        ProcessDiedError,
+        RunFolderError,
+        SharedMemoryError,
+        ShmpsError,
+    )
+    from shmps.initializers import Gaussian, TruncatedGaussian, Uniform
+    from shmps.optimizers import FTRL, SGD, Adagrad, Adam, Cosine, Exponential, LazyAdam, Linear, Momentum, Sum
+    from shmps.runtime.job import Job, launch, start
+    from shmps.runtime.result import Result
+    from shmps.runtime.worker import Worker
+    from shmps.snapshots.snapshot import Snapshot
+    from shmps.tables.specs import Dense, Sparse
+
+_MODULES = {
+    "checkpoints.reading": "attach load",
+    "config": "train",
+    "errors": "InputError JobStoppedError ProcessDiedError RunFolderError SharedMemoryError ShmpsError",
+    "initializers": "Gaussian TruncatedGaussian Uniform",
+    "optimizers": "FTRL SGD Adagrad Adam Cosine Exponential LazyAdam Linear Momentum Sum",
+    "runtime.job": "Job launch start",
+    "runtime.result": "Result",
+    "runtime.worker": "Worker",
+    "snapshots.snapshot": "Snapshot",
+    "tables.specs": "Dense Sparse",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'shmps' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"shmps.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

@@ -5,6 +5,7 @@
 
 A kernel's annotations are its signature. It may call helpers and primitives, and read module-level constants.
 It may not allocate or raise: the caller passes outputs and scratch, and errors come back as codes.
+numba cannot type `:=`.
 """
 
 from shmps.kernels.arrays import F32, F64, I32, I64, U8, U16, U32, U64, F32x2, F64x2, I64x2, U64x2

@@ -15,8 +15,8 @@ import numba
 
 from shmps.kernels import lowering, primitives, vector_lowering, vectors
 from shmps.kernels.fingerprint import names_used
-from shmps.structs import Struct
 from shmps.kernels.wrappers import wrap
+from shmps.structs import Struct
 
 _LOWERINGS = {primitives.__name__: lowering, vectors.__name__: vector_lowering}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean, None: numba.none}

@@ -1,6 +1,7 @@
 """Digests of everything that shapes a kernel's object code."""
 
 import importlib.util
+import opcode
 import sys
 from functools import cache
 from pathlib import Path
@@ -12,11 +13,16 @@ from xxhash import xxh3_128_hexdigest
 
 from shmps.structs import Struct
 
+_LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]  # the module dis would take ten times as long
+
 
 def names_used(function: FunctionType, constants: dict[str, Any]) -> dict[str, Any]:
     """The globals that a function reads, with `constants` in place of those of the same name."""
-    scope = function.__globals__
-    return {name: constants.get(name, scope[name]) for name in function.__code__.co_names if name in scope}
+    scope, code = function.__globals__, function.__code__
+    operations = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    names = (code.co_names[argument >> 1] for operation, argument in operations if operation == _LOAD_GLOBAL)
+    assert len(code.co_names) <= 128, "more names than one byte of an instruction can tell apart"
+    return {name: constants.get(name, scope[name]) for name in names if name in scope}
 
 
 def _describe(value: Any, constants: dict[str, Any], seen: dict[Any, Any]) -> Any:

@@ -124,11 +124,6 @@ def at_most(_: Any, vector: Any, bound: Any) -> Any:
 
 
 @intrinsic
-def where_positive(_: Any, test: Any, then: Any, otherwise: Any) -> Any:
-    return _typed(lambda b, x, y, z: b.select(b.fcmp_ordered(">", x, x.type(None)), y, z), test, then, otherwise)
-
-
-@intrinsic
 def total(_: Any, vector: Any) -> Any:
     def emit(builder: Any, value: Any) -> Any:
         # Halving, not llvm.vector.reduce.fadd: that is either serial or in an order of the CPU's choice.

@@ -45,10 +45,6 @@ def at_most(vector: Vector, bound: Any) -> Vector:
     """The lesser of each lane and `bound`."""
 
 
-def where_positive(test: Vector, then: Any, otherwise: Any) -> Vector:
-    """`then` in the lanes where `test` is above zero."""
-
-
 def total(vector: Vector) -> Any:
     """The sum of the lanes, in a fixed order."""
 

@@ -60,7 +60,7 @@ def _from_python(module: Any, compiled: Any, name: str) -> None:
             values.append(call_named(builder, "PyFloat_AsDouble", DOUBLE, item))
         else:
             word = call_named(builder, "PyLong_AsUnsignedLongLongMask", WORD, item)
-            values.append(context.cast(builder, word, types.int64, kind))
+            values.append(cgutils.is_not_null(builder, word) if kind == types.boolean else word)
     require(cgutils.is_null(builder, call_named(builder, "PyErr_Occurred", OBJECT)), "a number was expected")
 
     thread = call_named(builder, "PyEval_SaveThread", OBJECT)

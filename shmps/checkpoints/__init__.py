@@ -1,0 +1,1 @@
+"""Run folders. docs/format.md describes what they hold."""

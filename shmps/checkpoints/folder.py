@@ -1,0 +1,172 @@
+"""A run folder: which checkpoints it has, and the order of writing that keeps them whole.
+
+A checkpoint is written under a `.partial` name, synced, and renamed. Only then are older ones pruned.
+"""
+
+import fcntl
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from shmps.checkpoints import checkpoint
+from shmps.checkpoints.checkpoint import FORMAT, Checkpoint, DamagedError, refuse_newer, sync
+from shmps.errors import RunFolderError
+from shmps.memory import Arena
+from shmps.segments import hold, release
+from shmps.snapshots.recovery import Cut, Cuts
+from shmps.tables.image import Image
+
+_OUR_FILES = re.compile(r"manifest\.json|(weights|state|worker-\d+)\.safetensors")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._checkpoints, self._marker = self.path / "checkpoints", self.path / "run.json"
+
+    def marker(self) -> dict[str, Any]:
+        """`job` names the last job's shared memory. Checkpoints below `first` are of a run that it overwrites."""
+        try:
+            marker: dict[str, Any] = json.loads(self._marker.read_bytes())
+            refuse_newer(marker, self._marker)
+            return marker | {"first": int(marker["first"]), "job": re.sub(r"[^\w-]", "", marker["job"])}
+        except (FileNotFoundError, NotADirectoryError):
+            raise RunFolderError(f"{self.path} is not a run folder: it has no run.json") from None
+        except OSError as error:
+            raise RunFolderError(f"cannot read {self._marker}: {error.strerror}") from None
+        except (ValueError, KeyError, TypeError):
+            raise RunFolderError(f"{self._marker} is damaged") from None
+
+    def numbers(self) -> list[int]:
+        return sorted(int(path.name) for path in self._checkpoints.glob("*") if re.fullmatch(r"[0-9]{8,}", path.name))
+
+    def open(self, number: int) -> Checkpoint:
+        return Checkpoint(self._folder(number))
+
+    def model(self) -> Checkpoint:
+        """The best checkpoint if any was scored, and else the newest."""
+        self.marker()
+        if not (numbers := self.numbers()):
+            raise RunFolderError(f"{self.path} holds no model yet: its job ended before the first checkpoint")
+        newest = self.open(numbers[-1])
+        return self.open(newest.best.number) if newest.best else newest
+
+    def newest_sound(self, say: Callable[[str], None]) -> Checkpoint | None:
+        """Gives None if this run never committed one."""
+        first, faults = self.marker()["first"], []
+        for number in reversed([number for number in self.numbers() if number >= first]):
+            try:
+                (found := self.open(number)).check()
+                if found.best and found.best.number != number:
+                    self.open(found.best.number).check()
+            except DamagedError as error:
+                faults.append(error)
+            else:
+                for fault in faults:
+                    say(f"{fault}; falling back to an earlier checkpoint")
+                return found
+        if faults:
+            raise RunFolderError(f"no checkpoint is sound: {faults[0]}")
+        return None
+
+    @contextmanager
+    def claimed(self, job: str, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Keeps other jobs out. A new folder that never got a checkpoint is removed if the job fails."""
+        with self._writing():
+            made = not self.path.exists()
+            self.path.mkdir(parents=True, exist_ok=True)
+            descriptor = hold(os.open(self.path, os.O_RDONLY))
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RunFolderError(f"{self.path} is in use by another job") from None
+            fresh = self._mark(job, resume, overwrite)
+            try:
+                yield
+            finally:
+                if fresh and not self.numbers():
+                    self._vanish(made)
+        finally:
+            release(descriptor)
+
+    def _mark(self, job: str, resume: bool, overwrite: bool) -> bool:
+        is_run = self._marker.exists()
+        occupied = any(path.name != "run.json.partial" for path in self.path.iterdir())
+        if is_run and not (resume or overwrite):
+            raise RunFolderError(f"{self.path} already holds a run: give --resume, --overwrite or another --out")
+        if occupied and not is_run and (not overwrite or self.numbers()):
+            raise RunFolderError(f"{self.path} is not empty, and is no run folder: give another --out")
+        first = self.marker()["first"] if is_run and resume else self.next_number()
+        with self._writing():
+            partial = self._marker.with_suffix(".json.partial")
+            partial.write_text(json.dumps({"format": FORMAT, "job": job, "first": first}))
+            sync(partial)
+            partial.rename(self._marker)
+            self._checkpoints.mkdir(exist_ok=True)
+        return not is_run
+
+    def _vanish(self, made: bool) -> None:
+        with suppress(OSError):
+            self._remove_partials()
+            self._checkpoints.rmdir()
+            self._marker.unlink()
+            if made:
+                self.path.rmdir()
+
+    def next_number(self) -> int:
+        return max(self.numbers(), default=0) + 1
+
+    def save(self, cut: Cut, arena: Arena, cuts: Cuts, identity: Mapping[str, Any], keep: int) -> None:
+        """The best cut waits in shared memory until now, since the next epoch often replaces it."""
+        with self._writing():
+            self._remove_partials()
+            if cut.best and cut.best.number != cut.number and cut.best.number not in self.numbers():
+                self._commit(cuts.read(cut.best.number), cuts.open(cut.best.number), identity)
+            self._commit(cut, arena, identity)
+            self._prune(keep)
+
+    def _commit(self, cut: Cut, arena: Arena, identity: Mapping[str, Any]) -> None:
+        partial = self._folder(cut.number).with_suffix(".partial")
+        partial.mkdir()
+        try:
+            checkpoint.write(partial, Image.open(arena), cut, identity)
+        except OSError:
+            self._remove_partials()
+            raise
+        partial.rename(self._folder(cut.number))
+        sync(self._checkpoints)
+        sync(self.path)
+
+    def _prune(self, keep: int) -> None:
+        first, numbers, kept, sound = self.marker()["first"], self.numbers(), set(), 0
+        for number in reversed(numbers):
+            if sound < keep and number >= first:
+                with suppress(DamagedError):
+                    best = self.open(number).best
+                    kept, sound = kept | {number, best and best.number}, sound + 1
+        for folder in (self._folder(number) for number in numbers if number not in kept):
+            if all(_OUR_FILES.fullmatch(path.name) for path in folder.iterdir()) and not folder.is_symlink():
+                folder.rename(folder.with_suffix(".partial"))
+        self._remove_partials()
+
+    def _remove_partials(self) -> None:
+        for folder in self._checkpoints.glob("*.partial"):
+            if folder.stem.isdigit():
+                for path in folder.iterdir():
+                    path.unlink()
+                folder.rmdir()
+
+    def _folder(self, number: int) -> Path:
+        return self._checkpoints / f"{number:08}"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunFolderError(f"cannot write to {self.path}: {error.strerror}") from None

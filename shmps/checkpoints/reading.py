@@ -1,0 +1,34 @@
+"""A run's model, for any process of the same user."""
+
+import os
+from contextlib import suppress
+
+from safetensors import SafetensorError
+
+from shmps.checkpoints.checkpoint import DamagedError
+from shmps.checkpoints.folder import RunFolder
+from shmps.segments import Segments
+from shmps.snapshots import store
+from shmps.snapshots.desk import Desk
+from shmps.snapshots.snapshot import Snapshot
+
+
+def load(run_dir: str | os.PathLike[str]) -> Snapshot:
+    """The saved model: the best checkpoint if the job scored any, and else the newest."""
+    folder = RunFolder(run_dir)
+    while True:
+        numbers = folder.numbers()
+        try:
+            return folder.model().snapshot()
+        except (DamagedError, FileNotFoundError, SafetensorError):
+            if folder.numbers() == numbers:  # else a running job pruned it meanwhile
+                raise
+
+
+def attach(run_dir: str | os.PathLike[str]) -> Snapshot:
+    """A running job's current weights, read in place from shared memory. If it has ended, its saved model."""
+    segments = Segments(RunFolder(run_dir).marker()["job"])
+    with suppress(FileNotFoundError, PermissionError):
+        if segments.is_alive() and Desk(segments).ask() and (newest := store.read_newest(segments)) is not None:
+            return newest
+    return load(run_dir)

@@ -1,0 +1,159 @@
+"""Starting a job from a program."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn, Self
+
+from shmps.errors import InputError, JobStoppedError, ShmpsError
+from shmps.kernels import Kernel
+from shmps.runtime import payload
+from shmps.runtime.events import Logged, Notice
+from shmps.runtime.launcher import Launcher
+from shmps.runtime.result import Result
+from shmps.settings import JobSettings
+from shmps.snapshots import store
+from shmps.snapshots.desk import Desk
+from shmps.snapshots.snapshot import Snapshot
+from shmps.tables.specs import TableSpec, check_tables
+
+
+def print_notice(event: Logged | Notice) -> None:
+    if isinstance(event, Notice):
+        print(f"shmps: {event.text}", file=sys.stderr, flush=True)
+
+
+class Job:
+    """A running job. Leaving its `with` block stops it, if it has not ended."""
+
+    def __init__(self, launcher: Launcher) -> None:
+        self._launcher, self._ended = launcher, threading.Event()
+        self._outcome: Result | BaseException | None = None
+        self._reported = False
+        self._thread = threading.Thread(target=self._see_through, name="shmps launcher")
+        self._thread.start()
+
+    def _see_through(self) -> None:
+        try:
+            self._outcome = self._launcher.see_through()
+        except BaseException as error:
+            self._outcome = error
+        self._ended.set()
+
+    @property
+    def done(self) -> bool:
+        return self._ended.is_set()
+
+    @property
+    def pids(self) -> dict[str, int]:
+        """Of "scheduler", "server 0", "worker 0" and so on. A restart changes them."""
+        return dict(self._launcher.pids)
+
+    def wait(self, timeout: float | None = None) -> Result:
+        """The result, or the error that ended the job. Ctrl-C saves a checkpoint first; a second one does not wait."""
+        try:
+            if not self._ended.wait(timeout):
+                raise TimeoutError(f"the job is still running after {timeout} s")
+        except (KeyboardInterrupt, SystemExit):
+            self._wind_down()
+            raise
+        self._thread.join()
+        self._reported = True
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        assert self._outcome is not None
+        return self._outcome
+
+    def stop(self) -> Result:
+        """Ends the job early, with a checkpoint if it has `out`, and gives the result so far."""
+        self._launcher.stop_asked.set()
+        return self.wait()
+
+    def _wind_down(self) -> None:
+        self._launcher.stop_asked.set()
+        try:
+            self._ended.wait()
+        except (KeyboardInterrupt, SystemExit):
+            self._launcher.abort_asked.set()
+            self._ended.wait()
+        self._thread.join()
+        if isinstance(self._outcome, ShmpsError) and not self._reported:
+            print_notice(Notice(str(self._outcome)))
+        self._reported = True
+
+    def snapshot(self, iteration: int | None = None) -> Snapshot:
+        """The weights now, or those of an iteration that the store still holds. After the end, the result's."""
+        segments = self._launcher.segments
+        if iteration is not None:
+            return store.read(segments, iteration)
+        with suppress(FileNotFoundError):
+            if Desk(segments).ask() and (newest := store.read_newest(segments)) is not None:
+                return newest
+            if segments.path("desk").exists():
+                raise ShmpsError("there is no room in shared memory for a snapshot")
+        return self.wait().snapshot
+
+    def snapshots(self) -> dict[int, int]:
+        """The iterations that the store holds, and the bytes of each."""
+        return store.held(self._launcher.segments)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is not None:
+            self._wind_down()
+        elif not self._reported:
+            self.stop()
+
+
+def start(
+    fn: Callable[..., Any],
+    tables: Mapping[str, TableSpec],
+    *,
+    args: Sequence[Any] = (),
+    kernels: Iterable[Kernel[Any, Any]] = (),
+    about: Any = None,
+    on_event: Callable[[Logged | Notice], None] | None = None,
+    **settings: Any,
+) -> Job:
+    """As `launch`, without waiting."""
+    if payload.unpacking:
+        raise InputError('a module launches a job as it is imported: put that under `if __name__ == "__main__":`')
+    resolved, specs = JobSettings.checked(**settings).resolved(), check_tables(tables)
+    launcher = Launcher(payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice)
+    launcher.begin()
+    return Job(launcher)
+
+
+def launch(fn: Callable[..., Any], tables: Mapping[str, TableSpec], **options: Any) -> Result:
+    """Runs `fn(worker, *args)` in each worker process, with `tables` in shared memory, and waits for the result.
+
+    The options are `args`, the fields of `JobSettings` (`workers`, `servers`, `mode`, `seed`, `out`, `resume` and
+    more), `about` (JSON to keep with the model), `on_event` (called with each `Logged` and `Notice`), and `kernels`
+    (to compile beforehand).
+    """
+    with _sigterm_as_exit(), start(fn, tables, **options) as job:
+        result = job.wait()
+    if result.stopped:
+        raise JobStoppedError("the job was stopped by a SIGTERM to one of its processes")
+    return result
+
+
+@contextmanager
+def _sigterm_as_exit() -> Iterator[None]:
+    """Only where it would otherwise kill the host on the spot, and only for as long as the job runs."""
+
+    def leave(*_: object) -> NoReturn:
+        raise SystemExit(128 + signal.SIGTERM)
+
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,0 +1,140 @@
+"""Starting and ending a job's processes."""
+
+import io
+import os
+import signal
+import sys
+import time
+from contextlib import suppress
+from multiprocessing import popen_spawn_posix, reduction, spawn
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.context import SpawnProcess, set_spawning_popen
+from multiprocessing.util import Finalize
+from typing import Any, cast
+
+from shmps.runtime import child
+from shmps.segments import hold, release
+
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+)
+
+
+class _Spawn(popen_spawn_posix.Popen):
+    """multiprocessing's spawn, less what a library cannot afford.
+
+    The stock one runs the host's script again in every child, fixes the host's start method, leaves a tracker process
+    behind, and can pass settings only through the host's own environment.
+    """
+
+    _fds: list[int]
+
+    def _launch(self, process: Any) -> None:
+        message = io.BytesIO()
+        set_spawning_popen(self)
+        try:
+            reduction.dump({"name": process.name, "sys_path": sys.path.copy(), "sys_argv": sys.argv}, message)
+            reduction.dump(process, message)
+        finally:
+            set_spawning_popen(None)
+        theirs, lifeline = os.pipe()
+        self.sentinel, their_pulse = os.pipe()
+        self.finalizer = Finalize(self, _close, (hold(lifeline), self.sentinel))
+        command = spawn.get_command_line(pipe_handle=theirs)
+        threads = dict.fromkeys(_THREAD_VARIABLES, str(process.threads))
+        keep = [(os.POSIX_SPAWN_DUP2, kept, kept) for kept in (*self._fds, theirs, their_pulse)]
+        try:
+            # In a group of its own, a child is spared the terminal's signals, and its own children end with it.
+            self.pid = os.posix_spawn(
+                command[0],
+                [command[0], "-P", *command[1:]],
+                os.environ | threads,
+                file_actions=keep,
+                setpgroup=0,
+                setsigmask=(),
+            )
+        finally:
+            os.close(theirs)
+            os.close(their_pulse)
+        with suppress(BrokenPipeError), open(lifeline, "wb", closefd=False) as pipe:
+            pipe.write(message.getvalue())
+
+
+def _close(lifeline: int, sentinel: int) -> None:
+    release(lifeline)
+    os.close(sentinel)
+
+
+class Child(SpawnProcess):
+    _Popen = staticmethod(_Spawn)
+
+    def __init__(self, role: str, rank: int, threads: int, others: list[Connection]) -> None:
+        ours, theirs = Pipe()
+        name = role if role == "scheduler" else f"{role} {rank}"
+        super().__init__(target=child.main, name=name, args=(role, rank, theirs, others))
+        self.role, self.rank, self.threads = role, rank, threads
+        with theirs:
+            self.start()
+        self.link = ours
+
+    def __reduce__(self) -> Any:
+        """The child gets a plain process with the platform's start method, and need not import this module."""
+        state = {name: value for name, value in vars(self).items() if name.startswith("_")}
+        return SpawnProcess, (), state | {"_start_method": None}
+
+    def exit_status(self) -> int | None:
+        """Of a child whose pipe has closed. Its own children may keep its sentinel open, so `join` would not do."""
+        deadline = time.monotonic() + 1
+        while self.exitcode is None and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return self.exitcode
+
+    def cause_of_death(self) -> str:
+        code = self.exit_status()
+        if code is None:
+            return f"{self.name} (pid {self.pid}) closed its pipe to the launcher"
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+        return f"{self.name} (pid {self.pid}) {how}"
+
+
+class Crew:
+    """A scheduler, the servers and the workers. The scheduler has a pipe to each worker and to the first server."""
+
+    def __init__(self, workers: int, servers: int, threads: int) -> None:
+        self.children: list[Child] = []
+        pipes = [Pipe() for _ in range(workers + 1)]
+        try:
+            for rank in range(workers):
+                self.children.append(Child("worker", rank, threads, [pipes[rank + 1][1]]))
+            for rank in range(servers):
+                self.children.append(Child("server", rank, 1, [] if rank else [pipes[0][1]]))
+            self.scheduler = Child("scheduler", 0, 1, [end for end, _ in pipes])
+            self.children.append(self.scheduler)
+        except BaseException:
+            self.end()
+            raise
+        finally:
+            for pipe in pipes:
+                for end in pipe:
+                    end.close()
+
+    def end(self, grace: float = 0) -> None:
+        """Workers get `grace` seconds to exit by themselves, flushing their files and joining their children."""
+        deadline = time.monotonic() + grace
+        for each in reversed(self.children):
+            while each.role == "worker" and each.is_alive() and time.monotonic() < deadline:
+                time.sleep(0.002)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(cast(int, each.pid), signal.SIGKILL)
+        while self.children:
+            each = self.children.pop()
+            each.join()
+            each.link.close()
+            with suppress(ValueError):  # another thread's multiprocessing call reaped it a moment ago
+                each.close()

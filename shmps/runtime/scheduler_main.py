@@ -1,0 +1,206 @@
+"""The scheduler process: who is still at work, when to take snapshots and checkpoints, and who is holding things up.
+
+It stays off the path of an ordinary step. For a cut it sets a flag; each worker then parks at the end of a step and
+sends its record, the server copies the tables, and all go on while the server saves the copy.
+"""
+
+import time
+from collections import deque
+from multiprocessing.connection import wait
+from typing import Any, cast
+
+from shmps.errors import InputError
+from shmps.runtime.child import Link, wait_for_the_end
+from shmps.runtime.control import BARRIER, LEAVE, LEFT, Control
+from shmps.runtime.events import Notice
+from shmps.runtime.plan import Plan, marks
+from shmps.snapshots.desk import Desk
+from shmps.snapshots.recovery import Best, Cut
+
+_TICK = 0.02
+_STALL_SECONDS = 10.0
+_PATIENCE = 2.0  # how long parked async workers wait for the rest
+_STOP_PATIENCE = 10.0
+_CHECKPOINT_REST, _SNAPSHOT_REST = 30, 10  # times the last one's cost, before another is taken unasked or for a reader
+
+
+def run(plan: Plan, rank: int, launcher: Link, server: Link, *workers: Link) -> None:
+    _Scheduler(plan, launcher, server, list(workers)).run()
+
+
+class _Scheduler:
+    def __init__(self, plan: Plan, launcher: Link, server: Link, workers: list[Link]) -> None:
+        self._plan, self._settings, self._control = plan, plan.settings, plan.open_control()
+        self._launcher, self._server, self._workers = launcher, server, workers
+        self._desk, self._stalls = Desk(plan.segments), _StallWatch()
+        self._waiting: dict[int, tuple[Any, ...]] = {}  # the message of each worker that awaits an answer
+        self._finished: dict[int, bytes | None] = {}  # their last records
+        self._orders: deque[int] = deque()  # that the server has yet to finish, with the reader's ticket if any
+        self._number, self._best = plan.next_cut, plan.best
+        self._parked_since = self._next_snapshot = self._stop_by = 0.0
+        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        self._checkpoint_step, self._snapshot_step = marks(plan.settings, plan.first_step)
+
+    def run(self) -> None:
+        while len(self._finished) < len(self._workers):
+            active = [worker for rank, worker in enumerate(self._workers) if rank not in self._finished]
+            for link in cast(list[Link], wait([self._launcher, self._server, *active], _TICK)):  # type: ignore[list-item]
+                self._hear(link, link.receive())
+            self._answer_workers()
+            self._keep_time()
+        self._end(self._make_cut(self._finished), saved=False)
+
+    def _hear(self, link: Link, message: tuple[Any, ...]) -> None:
+        if link is self._launcher:
+            self._control.board.stop_asked = 1
+        elif link is self._server:
+            self._hear_server(*message)
+        elif message[0] == "finished":
+            self._finished[self._workers.index(link)] = message[1]
+        else:
+            self._parked_since = self._parked_since if self._waiting else time.monotonic()
+            self._waiting[self._workers.index(link)] = message
+
+    def _hear_server(self, _: str, order: str, seconds: float) -> None:
+        ticket, now = self._orders.popleft(), time.monotonic()
+        if order == "prepare":
+            self._control.board.cut_wanted = 1
+        elif order == "cut":
+            self._next_checkpoint = max(
+                self._next_checkpoint, now + min(_CHECKPOINT_REST * seconds, 30 * self._settings.checkpoint_seconds)
+            )
+        elif ticket:
+            self._desk.answer(ticket)
+            self._next_snapshot = now + _SNAPSHOT_REST * self._desk.pause
+
+    def _order(self, *order: Any, ticket: int = 0) -> None:
+        self._orders.append(ticket)
+        self._server.send(order)
+
+    def _await_server(self, until: str = "done") -> None:
+        while self._orders:
+            if (message := self._server.receive())[0] != "done":
+                if until == message[0]:
+                    return
+            else:
+                self._hear_server(*message)
+
+    def _keep_time(self) -> None:
+        board, now = self._control.board, time.monotonic()
+        if board.stop_asked:
+            self._stop_by = self._stop_by or now + _STOP_PATIENCE
+            board.cut_wanted = 1
+            if not self._settings.out or now > self._stop_by:
+                self._order("freeze")
+                self._end(self._make_cut({}), saved=False, stopped=True)
+        elif not self._orders:
+            if (ticket := self._desk.waiting_ticket()) and now >= self._next_snapshot:
+                self._order("snapshot", ticket=ticket)
+            elif self._by_time and now >= self._next_checkpoint and not board.cut_wanted:
+                self._order("prepare")
+        if text := self._stalls.check(self._control, now, excused=bool(self._orders)):
+            self._launcher.send(Notice(text))
+
+    @property
+    def _by_time(self) -> bool:
+        return self._plan.resumable and not self._settings.checkpoint_every
+
+    def _answer_workers(self) -> None:
+        kinds = {message[0] for message in self._waiting.values()}
+        if not kinds:
+            return
+        if len(self._waiting) + len(self._finished) < len(self._workers):
+            if kinds == {"parked"} and self._settings.mode != "sync" and self._cannot_all_park():
+                self._postpone()
+            return
+        if len(kinds) > 1:
+            raise InputError("all workers must call gather() and checkpoint() at the same points")
+        answer = None
+        if kinds == {"gather"}:
+            answer = [self._waiting.get(rank, (None, None))[1] for rank in range(len(self._workers))]
+        else:
+            self._take_what_is_due(asked=kinds == {"asked"})
+        self._release(answer)
+
+    def _release(self, answer: Any = None) -> None:
+        for rank in self._waiting:
+            self._workers[rank].send(answer)
+        self._waiting.clear()
+
+    def _cannot_all_park(self) -> bool:
+        """An async worker may be at a barrier, in a long step, or one that never steps and waits for the others."""
+        late = time.monotonic() - self._parked_since > _PATIENCE and not self._stop_by
+        return late or any(seat.intent & BARRIER for seat in self._control.seats)
+
+    def _postpone(self) -> None:
+        self._control.board.cut_wanted = 0
+        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        self._set_marks(self._control.steps)
+        self._release()
+
+    def _set_marks(self, steps: int) -> None:
+        self._checkpoint_step, self._snapshot_step = marks(self._settings, steps)
+        self._control.board.next_cut = min(self._checkpoint_step, self._snapshot_step)
+
+    def _take_what_is_due(self, asked: bool) -> None:
+        steps, board, now = self._control.steps, self._control.board, time.monotonic()
+        if steps >= self._snapshot_step:
+            self._order("snapshot")
+            self._await_server()
+        scores = [message[2] for message in self._waiting.values() if asked and message[2] is not None]
+        better = bool(scores) and (self._best is None or sum(scores) / len(scores) < self._best.score)
+        due = steps >= self._checkpoint_step or (self._by_time and now >= self._next_checkpoint)
+        save = self._plan.resumable and bool(due or board.cut_wanted or (asked and not scores))
+        if better:
+            self._best = Best(self._number, sum(scores) / len(scores))
+        if save or better:
+            cut = self._make_cut({rank: message[1] for rank, message in self._waiting.items()} | self._finished)
+            self._order("cut", cut, save)
+            self._await_server(until="copied")
+            if self._stop_by and self._settings.out:
+                self._end(cut, saved=True, stopped=True)
+        if save:
+            self._next_checkpoint = now + self._settings.checkpoint_seconds
+        board.cut_wanted = 0
+        self._set_marks(steps)
+
+    def _make_cut(self, records: dict[int, bytes | None]) -> Cut:
+        self._number += 1
+        clocks = [seat.clock for seat in self._control.seats]
+        return Cut(
+            self._number - 1,
+            self._control.steps,
+            self._best,
+            clocks,
+            [records.get(rank) for rank in range(len(clocks))],
+        )
+
+    def _end(self, cut: Cut, saved: bool, stopped: bool = False) -> None:
+        self._await_server()
+        self._launcher.send(("ended", cut, saved, stopped))
+        wait_for_the_end()
+
+
+class _StallWatch:
+    """Speaks when workers have waited a while with no progress, and again after ever longer times."""
+
+    def __init__(self) -> None:
+        self._since, self._limit, self._progress = 0.0, _STALL_SECONDS, (-1, -1)
+
+    def check(self, control: Control, now: float, excused: bool) -> str | None:
+        seats = dict(enumerate(control.seats))
+        waiting = [
+            rank for rank, seat in seats.items() if seat.held_back or (seat.intent and not seat.intent & (LEAVE | LEFT))
+        ]
+        awaited = [rank for rank, seat in seats.items() if not seat.intent and not seat.held_back]
+        progress = (control.meeting.number, control.steps)
+        if excused or not waiting or not awaited or progress != self._progress:
+            self._since, self._progress = now, progress
+        elif now - self._since > self._limit:
+            self._limit *= 3
+            return f"{_listed(waiting)} waited {now - self._since:.0f} s for {_listed(awaited)}"
+        return None
+
+
+def _listed(ranks: list[int]) -> str:
+    return f"worker{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}"

@@ -1,0 +1,101 @@
+"""The names of a job's shared memory, and the rule that none of it outlives the job for long.
+
+A job's launcher holds a lock on the segment `owner` for its whole life. Segments with no locked owner belong to a dead
+job, and the next launch removes them.
+"""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from shmps.linux import SHARED_MEMORY
+
+
+def _prefix() -> str:
+    return f"shmps-{os.getuid()}-"
+
+
+class Segments:
+    def __init__(self, job: str) -> None:
+        self.job = job
+
+    def path(self, part: str) -> Path:
+        return SHARED_MEMORY / f"{_prefix()}{self.job}.{part}"
+
+    def parts(self) -> list[str]:
+        stem = self.path("").name
+        return [name.removeprefix(stem) for name in os.listdir(SHARED_MEMORY) if name.startswith(stem)]
+
+    def numbers(self, series: str) -> list[int]:
+        """The N of each part named SERIES-N, in order."""
+        return sorted(int(part.rpartition("-")[2]) for part in self.parts() if part.rpartition("-")[0] == series)
+
+    def remove(self, *parts: str) -> None:
+        for part in parts:
+            self.path(part).unlink(missing_ok=True)
+
+    def is_alive(self) -> bool:
+        try:
+            with open(self.path("owner"), "rb") as owner:
+                fcntl.flock(owner, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except FileNotFoundError:
+            pass
+        return False
+
+
+class OwnedSegments(Segments):
+    """A new job's segments, in its launcher."""
+
+    def __init__(self) -> None:
+        sweep()
+        while True:
+            super().__init__(f"{os.getpid()}-{os.urandom(4).hex()}")
+            self._owner = hold(os.open(self.path("unlocked"), os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
+            fcntl.flock(self._owner, fcntl.LOCK_EX)
+            try:
+                os.rename(self.path("unlocked"), self.path("owner"))
+                return
+            except FileNotFoundError:  # another launch swept it before it was locked
+                release(self._owner)
+
+    def close(self) -> None:
+        self.remove(*self.parts())
+        release(self._owner)
+
+
+def sweep() -> None:
+    """Removes what this user's dead jobs left."""
+    names = [name.removeprefix(_prefix()) for name in os.listdir(SHARED_MEMORY) if name.startswith(_prefix())]
+    for job in {name.partition(".")[0] for name in names}:
+        with suppress(PermissionError):
+            segments = Segments(job)
+            parts = segments.parts()  # listed first: a job that starts in between is then left whole
+            if not segments.is_alive():
+                segments.remove(*parts)
+
+
+_held: set[int] = set()
+
+
+def hold(descriptor: int) -> int:
+    """Keeps a descriptor out of forked children, where it would make this process seem alive after its death."""
+    _held.add(descriptor)
+    return descriptor
+
+
+def release(descriptor: int) -> None:
+    _held.discard(descriptor)
+    os.close(descriptor)
+
+
+def _drop_held() -> None:
+    if _held:
+        with open(os.devnull, "rb") as nothing:
+            while _held:
+                os.dup2(nothing.fileno(), _held.pop(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_drop_held)
