@@ -38,7 +38,38 @@ _MODULES = {
     "tables.specs": "Dense Sparse",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
-__all__ = list(_HOMES)
+__all__ = [
+    "FTRL",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "Cosine",
+    "Dense",
+    "Exponential",
+    "Gaussian",
+    "InputError",
+    "Job",
+    "JobStoppedError",
+    "LazyAdam",
+    "Linear",
+    "Momentum",
+    "ProcessDiedError",
+    "Result",
+    "RunFolderError",
+    "SharedMemoryError",
+    "ShmpsError",
+    "Snapshot",
+    "Sparse",
+    "Sum",
+    "TruncatedGaussian",
+    "Uniform",
+    "Worker",
+    "attach",
+    "launch",
+    "load",
+    "start",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -35,7 +35,9 @@ class Initializer:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if not (isinstance(value, Integral) if name == "seed" else isinstance(value, Real) and abs(value) < 1e37):
+            if not (
+                isinstance(value, Integral) if name == "seed" else isinstance(value, Real) and abs(float(value)) < 1e37
+            ):
                 raise InputError(f"{type(self).__name__}: {name} cannot be {value!r}")
         if self._shape()["scale"] < 0:
             raise InputError(f"{self} has a negative spread")

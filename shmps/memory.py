@@ -251,7 +251,7 @@ class Arena:
         by_size = sorted((span for span in spans if span[0] < span[1]), key=lambda span: span[0] - span[1])
         for start, end in by_size[_MOST_SPANS:]:  # forgotten for good, so no longer known as a hole
             self._commit(*_huge_pages_within(start, end))
-        edges = [edge for span in sorted(by_size[:_MOST_SPANS]) for edge in span]
+        edges: list[Any] = [edge for span in sorted(by_size[:_MOST_SPANS]) for edge in span]
         (ctypes.c_int64 * len(edges)).from_address(self.base + _Ledger.SIZE)[:] = edges
         self._ledger.spans = len(edges) // 2
 

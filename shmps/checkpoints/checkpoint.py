@@ -44,7 +44,7 @@ def sync(path: Path) -> None:
 
 def _file_digest(path: Path) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxh3_128).hexdigest()
 
 
 def _manifest_digest(manifest: Mapping[str, Any]) -> str:
@@ -118,7 +118,7 @@ class Checkpoint:
 
     def tensors(self, table: str, files: Iterable[str] = (WEIGHTS, STATE)) -> Tensors:
         self.check(files)
-        found = {}
+        found: dict[str, Any] = {}
         parts = ("weights", "ids", "idle", "waiting_ids", "waiting_idle", "waiting_counts", *self.forms[table].state)
         for file in files:
             with safe_open(self.folder / file, "numpy") as opened:

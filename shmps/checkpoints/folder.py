@@ -94,13 +94,18 @@ class RunFolder:
         finally:
             release(descriptor)
 
-    def _mark(self, job: str, resume: bool, overwrite: bool) -> bool:
-        is_run = self._marker.exists()
-        occupied = any(path.name != "run.json.partial" for path in self.path.iterdir())
+    def check_free(self, resume: bool, overwrite: bool) -> None:
+        with self._writing():
+            is_run = self._marker.exists()
+            occupied = self.path.exists() and any(path.name != "run.json.partial" for path in self.path.iterdir())
         if is_run and not (resume or overwrite):
             raise RunFolderError(f"{self.path} already holds a run: give --resume, --overwrite or another --out")
         if occupied and not is_run and (not overwrite or self.numbers()):
             raise RunFolderError(f"{self.path} is not empty, and is no run folder: give another --out")
+
+    def _mark(self, job: str, resume: bool, overwrite: bool) -> bool:
+        self.check_free(resume, overwrite)
+        is_run = self._marker.exists()
         first = self.marker()["first"] if is_run and resume else self.next_number()
         with self._writing():
             partial = self._marker.with_suffix(".json.partial")
@@ -143,7 +148,7 @@ class RunFolder:
         sync(self.path)
 
     def _prune(self, keep: int) -> None:
-        first, numbers, kept, sound = self.marker()["first"], self.numbers(), set(), 0
+        first, numbers, kept, sound = self.marker()["first"], self.numbers(), set[Any](), 0
         for number in reversed(numbers):
             if sound < keep and number >= first:
                 with suppress(DamagedError):

@@ -8,7 +8,7 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 import llvmlite.binding as llvm
 import numba
@@ -27,7 +27,7 @@ _dispatchers: dict[Any, Any] = {}
 def _translate(value: Any, constants: dict[str, Any]) -> Any:
     """What a global name stands for inside a kernel."""
     if isinstance(value, type) and issubclass(value, Struct):
-        return lowering.struct_namespace(value)
+        return lowering.struct_namespace(cast(Any, value))
     if isinstance(value, FunctionType) and value.__module__ in _LOWERINGS:
         return getattr(_LOWERINGS[value.__module__], value.__name__)
     return _dispatcher(value, constants, inline=True) if hasattr(value, "is_helper") else value

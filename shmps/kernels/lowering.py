@@ -11,8 +11,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from shmps.structs import Struct
-
 BIT, BYTE, INT, WORD, WIDE = (ir.IntType(bits) for bits in (1, 8, 32, 64, 128))
 
 
@@ -187,7 +185,7 @@ def call(_: Any, target: Any, *integers: Any) -> Any:
 
 
 @cache
-def struct_namespace(struct: type[Struct]) -> ModuleType:
+def struct_namespace(struct: Any) -> ModuleType:
     """What a `Struct` subclass's name stands for inside a kernel."""
     fields = [(name, types.int64 if kind is int else types.float64) for name, kind in struct.FIELDS.items()]
     record = types.Record.make_c_struct(fields)

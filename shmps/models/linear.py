@@ -67,6 +67,10 @@ class LinearModel:
         self.objective = Objective.of(schema.label)
         self.plan = plan
 
+    @staticmethod
+    def likely_tables() -> "dict[str, shmps.Dense | shmps.Sparse]":
+        return {WEIGHTS: shmps.Sparse(1, optimizer=shmps.Adagrad())}
+
     def tables(self) -> "dict[str, shmps.Dense | shmps.Sparse]":
         return {WEIGHTS: shmps.Sparse(1, init=0.0, optimizer=self.plan.make_optimizer(), reduce="sum")}
 

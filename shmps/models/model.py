@@ -25,6 +25,10 @@ class Model(Protocol):
 
     def __init__(self, schema: Schema, plan: Plan) -> None: ...
 
+    @staticmethod
+    def likely_tables() -> "dict[str, shmps.Dense | shmps.Sparse]":
+        """Before the data is read, to tell which kernels to compile."""
+
     def tables(self) -> "dict[str, shmps.Dense | shmps.Sparse]": ...
 
     def set_pace(self, worker: "shmps.Worker", pace: float) -> None:

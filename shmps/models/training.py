@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 import shmps
+from shmps.checkpoints.folder import RunFolder
 from shmps.data import KERNELS, Dataset, DataSettings, Schema, open_dataset, reopen_dataset
 from shmps.data.files import expand
 from shmps.errors import InputError
@@ -19,6 +20,7 @@ from shmps.models.model import MODELS, Model
 from shmps.models.plan import choose_plan
 from shmps.models.progress import Progress
 from shmps.models.settings import TrainingSettings
+from shmps.runtime.launcher import job_kernels
 from shmps.settings import JobSettings
 
 
@@ -26,10 +28,15 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
     """Train a built-in model, and tell how it goes on standard error."""
     started = time.perf_counter()
     job = job.resolved()
+    if job.out:
+        RunFolder(job.out).check_free(job.resume, job.overwrite)
     kernels: list[Kernel[Any, Any]] = [*KERNELS, *MODELS[training.model].kernels]
     # Reading the sample needs kernels already, and all are quicker to compile together. A typo need not wait for them.
     if all(os.path.exists(name) for path in training.train + training.valid for name in expand(path)):
-        build(kernels, say=lambda line: print(line, file=sys.stderr))
+        build(
+            [*kernels, *job_kernels(MODELS[training.model].likely_tables(), job)],
+            say=lambda line: print(line, file=sys.stderr),
+        )
     with ExitStack() as stack:
         train = stack.enter_context(open_training_files(training, data, job))
         valid = stack.enter_context(reopen_dataset(training.valid, train.schema)) if training.valid else None

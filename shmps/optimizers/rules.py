@@ -140,7 +140,7 @@ def _gradient(item: Item, at: int, w: Vector, h: Hyper, like: Vector) -> Vector:
 
 
 @helper
-def _update_lanes(item: Item, at: int, gap: int, row_state: float, h: Hyper, like: Vector) -> None:
+def _update_lanes(item: Item, at: int, gap: int, row_state: Any, h: Hyper, like: Vector) -> None:
     w = load(item.weights + at, like)
     first = load(item.state + at, like) if STATES > 0 else like + row_state
     second = load(item.state + gap + at, like) if STATES > 1 else like

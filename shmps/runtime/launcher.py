@@ -51,7 +51,7 @@ class RemoteTraceback(Exception):
 
 def job_kernels(specs: Mapping[str, TableSpec], settings: JobSettings) -> list[Kernel[Any, Any]]:
     """What every job with such tables and settings runs, the slowest to compile first."""
-    kernels: list[Kernel[Any, Any]] = [meetings.meet, queues.serve, queues.submit]
+    kernels: list[Kernel[Any, Any]] = [meetings.meet, queues.serve, queues.submit, queues.hold_table]
     kernels += [meetings.pour if settings.mode == "sync" else meetings.keep_pace]
     kernels += [queues.attend_queues] if settings.servers_only or usable_cpus() > (settings.workers or 1) else []
     kernels += (
@@ -234,7 +234,7 @@ class Launcher:
                         gone.add(link)
                     else:
                         ending = self._hear(links[link], message) or ending
-        return ending
+        return cast(tuple[Cut, bool, bool], ending)
 
     def _hear(self, child: Child, message: Any) -> Any:
         if isinstance(message, Failure):

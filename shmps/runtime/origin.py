@@ -10,6 +10,7 @@ from shmps.memory import Arena, require_room
 from shmps.settings import JobSettings
 from shmps.tables.image import STORAGES, Image, first_values, run_chores, sparse_shards
 from shmps.tables.specs import Sparse, TableSpec
+from shmps.tables.storage import Chore
 
 
 def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, data_digest: str) -> dict[str, Any]:
@@ -24,7 +25,12 @@ def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, 
         | ({"admit": spec.admit, "max_bytes": spec.max_bytes} if isinstance(spec, Sparse) else {})
         for name, spec in specs.items()
     }
-    identity = {"workers": settings.workers, "mode": settings.mode, "seed": settings.seed, "tables": tables}
+    identity: dict[str, Any] = {
+        "workers": settings.workers,
+        "mode": settings.mode,
+        "seed": settings.seed,
+        "tables": tables,
+    }
     identity |= {"about": about, "data in args": data_digest}
     return dict(json.loads(json.dumps(identity, default=lambda number: number.item())))
 
@@ -81,7 +87,7 @@ def create_tables(
     image = Image.create(
         arena, {name: spec.form for name, spec in specs.items()}, sparse_shards(workers), {"about": about}
     )
-    chores = []
+    chores: list[Chore] = []
     for name, storage in image.tables.items():
         init, state = first_values(name, specs[name], settings.seed)
         if saved is None or name not in saved.forms:

@@ -74,7 +74,7 @@ def _take_lanes(buffer: int, source: int, action: int, largest: Vector) -> Vecto
     values = load(source, largest)
     if action >= _CHECK_SUM:
         values = values + load(buffer, largest)
-    if action == _COPY or action == _ADD:
+    if action != _CHECK and action != _CHECK_SUM:
         store(buffer, values)
     return widest(largest, values)
 

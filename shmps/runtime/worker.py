@@ -83,7 +83,7 @@ class Worker:
         pool: Any = None,
     ) -> dict[str, Floats]: ...
     def pull(self, name: Any, ids: Any = None, out: Any = None, *, offsets: Any = None, pool: Any = None) -> Any:
-        """A copy of a dense table, or of the rows of `ids`. For several names, the other arguments are dicts by name."""
+        """A copy of a dense table, or of the rows of `ids`. With several names, the rest are dicts by name."""
         return self._read(PULL, name, ids, out, offsets, pool)
 
     def lookup(self, name: Any, ids: Any = None, out: Any = None, *, offsets: Any = None, pool: Any = None) -> Any:
@@ -142,7 +142,7 @@ class Worker:
             self._refresh_mirrors()
 
     def batches(self, rows: int, size: int, epochs: int = 1, shuffle: bool = True) -> Iterator[NDArray[np.int64]]:
-        """This worker's share of each batch of `size` row numbers. Every worker gets every batch; a share may be empty."""
+        """This worker's share of each batch of `size` row numbers. A share may be empty."""
         return self._dealer.batches(rows, size, epochs, shuffle)
 
     def gradient(self, name: str) -> Floats:
@@ -177,7 +177,7 @@ class Worker:
         self._change(port, partial(port.storage.assign, array, ids))
 
     def shrink(self, name: str, idle: int) -> None:
-        """Drops the ids with no push in a keyed table's last `idle` updates. In sync mode, at the next step or barrier."""
+        """Drops the ids with no push in a keyed table's last `idle` updates. It takes effect when `set` would."""
         port = self._port(name, Port, "shrink")
         if not isinstance(port.storage, KeyedStorage):
             raise port.refusal("only a keyed table can shrink")
@@ -213,7 +213,7 @@ class Worker:
         return [each and cloudpickle.loads(each) for each in self._scheduler.ask(("gather", pickled))]
 
     def checkpoint(self, score: float | None = None) -> None:
-        """Takes a checkpoint now. Of those given a score, the lowest becomes the job's model. All workers must call it."""
+        """Takes a checkpoint, once all workers call it. The one with the lowest score becomes the job's model."""
         if score is not None and not np.isfinite(score):
             raise self._refusal(f"a checkpoint's score must be finite, not {score!r}")
         if self._pushed and self._sync:
@@ -305,7 +305,7 @@ class Worker:
         self._scheduler.ask(("parked", self._encode()))
 
     def _finish(self) -> None:
-        """A resumed job runs this worker's function again, to end at once. If that would repeat a push, it is skipped."""
+        """A resumed job runs this worker's function again, to end at once, unless that would repeat a push."""
         skip = self._pushed or self._record.get("skip", False)
         if self._dealer.is_behind and not skip:
             raise self._refusal("a resumed function must call batches() as often as before, and it has skipped calls")

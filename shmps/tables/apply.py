@@ -110,7 +110,7 @@ def apply_sparse(table_at: int, shard: int, parts: int, count: int, t: int, squa
     items = scratch(table, Item.SIZE * (total + _BATCH) + 8 * (3 * total + 1) + 4 * (mask + 1))
     distinct = pointer(address(Item.nth(items, total + _BATCH)), np.int64)
     pushes, places = address(distinct) + 8 * (total + 1), address(distinct) + 8 * (2 * total + 1)
-    slots = pointer(places + 8 * total, np.uint32)
+    slots = pointer(places + 8 * total, np.int32)
     clear_bytes(address(slots), 4 * (mask + 1))
     clear_bytes(pushes, 8 * total)
     rows = _merge(table, shard, parts, count, items, total, distinct, pointer(pushes, np.int64), slots, mask)
@@ -146,7 +146,7 @@ def _merge(
         gradients = part.request + Request.at(part.request).rows
         for at in range(first, end):
             slot = find_slot(slots, mask, distinct, ids[at]) if mask else 0
-            row, gradient = np.int64(slots[slot]) - 1, (gradients + 4 * table.dim * at) * part.pushes
+            row, gradient = slots[slot] - 1, (gradients + 4 * table.dim * at) * part.pushes
             if row < 0:
                 row, rows = rows, rows + 1
                 distinct[rows], slots[slot] = ids[at], rows if mask else 0
@@ -173,7 +173,7 @@ def _move_the_rest(table: Table, shard: int, items: int, distinct: Any, pushes: 
             entry = pointer(table.base + keyed.index, np.int64)
             key, row = entry[2 * step], row_of(table, entry[2 * step + 1])
         if row:
-            position = np.int64(slots[find_slot(slots, mask, distinct, key)])
+            position = slots[find_slot(slots, mask, distinct, key)]
             if not position or not pushes[position - 1]:
                 item = Item.nth(items, waiting)
                 item.weights, item.state, item.gradient = row, row + table.state, 0

@@ -20,9 +20,9 @@ _AHEAD = 16
 
 
 @helper
-def scratch(table: Table, size: int) -> Any:
-    """Private memory that lasts until the next call."""
-    room = Scratch.at(table.scratch)
+def scratch(owner: Any, size: int) -> Any:
+    """Private memory of any record with a `scratch` field. It lasts until the next call."""
+    room = Scratch.at(owner.scratch)
     if room.size < size:
         call("free", room.start)
         room.size = (size + (size >> 2) + 63) & -64
@@ -73,7 +73,7 @@ def merge_ids(table_at: int, request_at: int, given: I64, copy: int, inverse_at:
             return index
         prefetch(start + 4 * (shift_right(spread(ids[min(index + _AHEAD, size - 1)]), 20) & mask))
         at = find_slot(slots, mask, distinct, key)
-        new = np.int64(slots[at] == 0)
+        new: Any = np.int64(slots[at] == 0)
         count += new
         position = slots[at] = slots[at] | (count & -new)
         distinct[position], inverse[index] = key, 2 * position + new

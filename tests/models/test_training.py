@@ -115,7 +115,7 @@ def test_the_best_epoch_on_the_validation_file_is_kept(clicks, write_csv, tmp_pa
 def test_a_refit_forgets_the_search(clicks, write_csv):
     columns, _ = clicks(2000, seed=1)
     result = train(train=write_csv("train.csv", columns), workers=2)
-    epochs = [event.values for event in result.metrics if "refit" in event.values]
+    epochs = [values for values in result.metrics if "refit" in values]
     first_of_refit = next(epoch for epoch in epochs if epoch["refit"])
     assert epochs[0]["rows"] < first_of_refit["rows"] == 2000
     assert first_of_refit["loss"] == pytest.approx(epochs[0]["loss"], rel=0.07)
