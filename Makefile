@@ -17,10 +17,12 @@ data/flights/test.csv: | .venv/.run
 	$(BIN)/python examples/flights.py data/flights
 
 run: .venv/.run data/flights/test.csv
+	$(BIN)/python -m compileall -q shmps cli
 	$(BIN)/shmps launch configs/flights.toml --overwrite
 	$(BIN)/shmps evaluate runs/flights data/flights/test.csv
 
 test: .venv/.dev
+	$(BIN)/python -m compileall -q shmps cli
 	$(BIN)/pytest -q
 
 lint: .venv/.dev
@@ -31,6 +33,7 @@ lint: .venv/.dev
 
 bench:
 	benchmarks/setup.sh
+	.venv-bench/bin/python -m compileall -q shmps cli
 	.venv-bench/bin/python -m benchmarks
 
 clean:

@@ -31,6 +31,9 @@ FIRST_OFFSET = 8192  # of the first allocation; the ledger and the free spans li
 _MOST_SPANS = 500
 _SMALL_STEP = 64 << 10
 _COPY_STEP = 32 << 20
+_LEAST_HOLE = 48 << 20
+# By inode. A record lock belongs to the whole process, so all of its mappings of one arena need one thread lock.
+_THREAD_LOCKS = weakref.WeakValueDictionary[int, threading.Lock]()
 
 Span = tuple[int, int]
 
@@ -70,9 +73,10 @@ def _reach() -> int:
     return min(wanted, MOST_BYTES, limit // 8 if limit > 0 else MOST_BYTES)
 
 
-def _huge_pages_within(start: int, end: int) -> Span:
+def _hole_within(start: int, end: int) -> Span:
+    """The part of a free span that has no memory. A small span keeps all of its own: it is soon needed again."""
     first = round_up(start, HUGE_PAGE)
-    return first, max(first, end // HUGE_PAGE * HUGE_PAGE)
+    return first, end // HUGE_PAGE * HUGE_PAGE if end - start >= _LEAST_HOLE else first
 
 
 class Arena:
@@ -86,6 +90,8 @@ class Arena:
         weakref.finalize(self, linux.unmap, self.base, self.reach).atexit = False
         linux.map_at(self.base, self.reach, descriptor, writable)
         self._writable, self._ledger, self._threads = writable, _Ledger.at(self.base), threading.Lock()
+        if descriptor is not None:
+            self._threads = _THREAD_LOCKS.setdefault(os.fstat(descriptor).st_ino, self._threads)
 
     @classmethod
     def create(cls, path: Path) -> Self:
@@ -151,8 +157,8 @@ class Arena:
             spans = self._spans()
             for position, (start, end) in enumerate(spans):
                 if end - start >= size:
-                    first, last = _huge_pages_within(start, end)
-                    self._commit(first, min(last, round_up(start + size, HUGE_PAGE)))
+                    for needed in _without(_hole_within(start, end), [_hole_within(start + size, end)]):
+                        self._commit(*needed)
                     ctypes.memset(self.base + start, 0, size)
                     spans[position] = (start + size, end)
                     self._set_spans(spans)
@@ -163,7 +169,7 @@ class Arena:
             return start
 
     def free(self, offset: int, size: int) -> None:
-        """The whole huge pages inside a free span go back to the system; the rest waits to be allocated again."""
+        """A large free span goes back to the system; a small one waits to be allocated again."""
         if not size:
             return
         with self._locked():
@@ -250,17 +256,17 @@ class Arena:
     def _set_spans(self, spans: list[Span]) -> None:
         by_size = sorted((span for span in spans if span[0] < span[1]), key=lambda span: span[0] - span[1])
         for start, end in by_size[_MOST_SPANS:]:  # forgotten for good, so no longer known as a hole
-            self._commit(*_huge_pages_within(start, end))
+            self._commit(*_hole_within(start, end))
         edges: list[Any] = [edge for span in sorted(by_size[:_MOST_SPANS]) for edge in span]
         (ctypes.c_int64 * len(edges)).from_address(self.base + _Ledger.SIZE)[:] = edges
         self._ledger.spans = len(edges) // 2
 
     def _extents(self, end: int) -> list[Span]:
         """The parts below `end` that have memory behind them."""
-        return _without((0, end), [_huge_pages_within(*span) for span in self._spans()])
+        return _without((0, end), [_hole_within(*span) for span in self._spans()])
 
     def _give_back(self, start: int, end: int) -> None:
-        first, last = _huge_pages_within(start, end)
+        first, last = _hole_within(start, end)
         if first < last:
             linux.give_back(self.base + first, last - first, shared=self.descriptor is not None)
 

@@ -4,13 +4,16 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from shmps.checkpoints import plain
 from shmps.checkpoints.checkpoint import Checkpoint
+from shmps.checkpoints.folder import RunFolder
 from shmps.errors import RunFolderError
-from shmps.memory import Arena, require_room
+from shmps.memory import Arena
 from shmps.settings import JobSettings
-from shmps.tables.image import STORAGES, Image, first_values, run_chores, sparse_shards
+from shmps.snapshots.recovery import Cut
+from shmps.tables.image import Image, first_values, sparse_shards
 from shmps.tables.specs import Sparse, TableSpec
-from shmps.tables.storage import Chore
+from shmps.tables.storage import Chore, Storage, run_chores
 
 
 def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, data_digest: str) -> dict[str, Any]:
@@ -35,22 +38,85 @@ def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, 
     return dict(json.loads(json.dumps(identity, default=lambda number: number.item())))
 
 
-def first_difference(saved: Any, now: Any, path: tuple[str, ...] = ()) -> str | None:
+def _first_difference(saved: Any, now: Any, path: tuple[str, ...] = ()) -> str | None:
     if isinstance(saved, dict) and isinstance(now, dict):
         keys = dict.fromkeys([*saved, *now])
-        return next(filter(None, (first_difference(saved.get(key), now.get(key), (*path, key)) for key in keys)), None)
+        return next(filter(None, (_first_difference(saved.get(key), now.get(key), (*path, key)) for key in keys)), None)
     if json.dumps(saved) == json.dumps(now):
         return None
     was, has = ("absent" if value is None else json.dumps(value) for value in (saved, now))
     return f"{'.'.join(path)} has changed" + (f" from {was} to {has}" if max(len(was), len(has)) < 30 else "")
 
 
-def check_resumable(saved: Checkpoint, identity: Mapping[str, Any]) -> None:
-    if difference := first_difference(saved.manifest["job"], identity):
-        raise RunFolderError(f"cannot resume {saved.folder.parents[1]}: {difference}; --from starts a new run from it")
+class Origin:
+    """`saved` is the checkpoint that a job resumes, or the model that a new run starts from, or None."""
+
+    def __init__(
+        self, specs: Mapping[str, TableSpec], settings: JobSettings, identity: dict[str, Any], say: Callable[[str], None]
+    ) -> None:
+        self._specs, self._settings, self._identity, self._say = specs, settings, identity, say
+        self._workers, self._resuming = settings.workers or 1, False
+        self._earlier = RunFolder(settings.start_from) if settings.start_from else None
+        self.saved: Checkpoint | None = None
+
+    def find(self, folder: RunFolder | None) -> None:
+        """`folder` is the run to continue, if any."""
+        self.saved = saved = folder.newest_sound(self._say) if folder else None
+        self._resuming = saved is not None
+        if saved:
+            free = {"workers": saved.manifest["job"]["workers"]} if self._suits_any_count(saved) else {}
+            if difference := _first_difference(saved.manifest["job"], self._identity | free):
+                raise RunFolderError(f"cannot resume {self._settings.out}: {difference}; --from starts a new run from it")
+        elif self._earlier:
+            self.saved = self._earlier.model()
+            _check_reusable(self.saved, self._specs, self._say)
+
+    def _suits_any_count(self, saved: Checkpoint) -> bool:
+        """Whether the workers had nothing of their own, and `batches` can deal the rest to another number of them."""
+        first, *others = saved.cut().records
+        if self._settings.mode != "sync" or not first or any(other != first for other in others):
+            return False
+        record = plain.loads(first)
+        return bool(record["batches"]["calls"]) and not (record["state"] or record["rng"])
+
+    def rows(self) -> dict[str, int]:
+        return {name: table["rows"] for name, table in self.saved.manifest["tables"].items()} if self.saved else {}
+
+    def cut(self) -> Cut:
+        if not (self.saved and self._resuming):
+            return Cut(0, 0, None, [0] * self._workers, [None] * self._workers)
+        cut = self.saved.cut()
+        if len(cut.clocks) == self._workers:
+            return cut
+        return cut._replace(clocks=cut.clocks[:1] * self._workers, records=cut.records[:1] * self._workers)
+
+    def create_tables(self, arena: Arena) -> Image:
+        forms = {name: spec.form for name, spec in self._specs.items()}
+        image = Image.create(arena, forms, sparse_shards(self._workers), {"about": self._identity["about"]})
+        chores: list[Chore] = []
+        for name, storage in image.tables.items():
+            init, state = first_values(name, self._specs[name], self._settings.seed)
+            if self.saved and name in self.saved.forms:
+                self._load(self.saved, name, storage, state)
+            else:
+                chores += storage.initialize(init, state)
+        run_chores(chores)
+        return image
+
+    def _load(self, saved: Checkpoint, name: str, storage: Storage, state: Mapping[str, float]) -> None:
+        """A new run from an old model keeps the optimizer's state where it is of the same kind."""
+        counters, tensors = saved.manifest["tables"][name], saved.tensors(name)
+        if saved.forms[name] == storage.form:
+            storage.header.updates = counters["updates"]
+            storage.header.origin = counters["origin" if self._resuming else "updates"]
+            storage.header.lr = counters["lr"] if self._resuming and counters["lr"] is not None else -1
+        else:
+            tensors = {part: tensor for part, tensor in tensors.items() if part not in saved.forms[name].state}
+        run_chores(storage.initialize(0.0, {part: value for part, value in state.items() if part not in tensors}))
+        run_chores(storage.load(tensors))
 
 
-def check_reusable(saved: Checkpoint, specs: Mapping[str, TableSpec], say: Callable[[str], None]) -> None:
+def _check_reusable(saved: Checkpoint, specs: Mapping[str, TableSpec], say: Callable[[str], None]) -> None:
     run = saved.folder.parents[1]
     if not specs.keys() & saved.forms.keys():
         raise RunFolderError(f"{run} has none of this job's tables: it has {', '.join(saved.forms) or 'no tables'}")
@@ -62,45 +128,3 @@ def check_reusable(saved: Checkpoint, specs: Mapping[str, TableSpec], say: Calla
                 f"table {name!r} is {old.kind} {old.shape} in {run}, not {spec.form.kind} {spec.form.shape}"
             )
     saved.check()
-
-
-def bytes_needed(specs: Mapping[str, TableSpec], workers: int) -> tuple[int, int]:
-    """For the tables as they begin, and for one gradient of each dense table in each worker."""
-    forms = [spec.form for spec in specs.values()]
-    tables = sum(STORAGES[form.kind].bytes_needed(form, sparse_shards(workers)) for form in forms)
-    return tables, workers * sum(
-        STORAGES["dense"].bytes_needed(form.weights_only(), 0) for form in forms if form.kind == "dense"
-    )
-
-
-def create_tables(
-    arena: Arena,
-    specs: Mapping[str, TableSpec],
-    settings: JobSettings,
-    about: Any,
-    saved: Checkpoint | None,
-    resuming: bool,
-) -> Image:
-    """In a new arena. A new run from an old model keeps the optimizer's state where it is of the same kind."""
-    workers = settings.workers or 1
-    require_room(bytes_needed(specs, workers)[0])
-    image = Image.create(
-        arena, {name: spec.form for name, spec in specs.items()}, sparse_shards(workers), {"about": about}
-    )
-    chores: list[Chore] = []
-    for name, storage in image.tables.items():
-        init, state = first_values(name, specs[name], settings.seed)
-        if saved is None or name not in saved.forms:
-            chores += storage.initialize(init, state)
-            continue
-        counters, tensors = saved.manifest["tables"][name], dict(saved.tensors(name))
-        if saved.forms[name] == storage.form:
-            storage.header.updates = counters["updates"]
-            storage.header.origin = counters["origin" if resuming else "updates"]
-            storage.header.lr = counters["lr"] if resuming and counters["lr"] is not None else -1
-        else:
-            tensors = {part: tensor for part, tensor in tensors.items() if part not in saved.forms[name].state}
-        run_chores(storage.initialize(0.0, {part: value for part, value in state.items() if part not in tensors}))
-        run_chores(storage.load(tensors))
-    run_chores(chores)
-    return image

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from shmps.errors import InputError
 from shmps.memory import Arena
-from shmps.tables.image import STORAGES, Image, run_chores
+from shmps.tables.image import STORAGES, Image
 from shmps.tables.keyed import KeyedStorage, Rows
 from shmps.tables.specs import Form
-from shmps.tables.storage import Size, Storage, Tensors, as_ids
+from shmps.tables.storage import Size, Storage, Tensors, as_ids, run_chores
 
 
 class UnknownTableError(InputError, KeyError):

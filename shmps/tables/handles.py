@@ -44,7 +44,7 @@ def kernels_for(spec: TableSpec) -> list[AnyKernel]:
     kernels = list(_entries(spec).values())
     if isinstance(spec, Sparse):
         kernels += [rows.merge_ids, rows.scatter.specialize(TAIL=spec.dim % LANES), rows.same_ids, rows.start_of]
-        kernels += [index.insert, index.renumber] if spec.rows is None else []
+        kernels += [index.insert, index.renumber, index.read_words] if spec.rows is None else []
     return [*kernels, draw_rows] if isinstance(spec.init, Initializer) else kernels
 
 
@@ -104,6 +104,6 @@ class Handles:
 
 
 def checked_rate(lr: Any) -> float:
-    if not 0 <= float(lr) < 1e37:
-        raise InputError(f"a learning rate must be finite and not negative, not {lr!r}")
+    if not hasattr(lr, "__float__") or not 0 <= float(lr) < 1e37:
+        raise InputError(f"a learning rate must be a finite number and not negative, not {lr!r}")
     return float(lr)

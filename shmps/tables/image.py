@@ -1,16 +1,15 @@
 """An image is an arena that holds a set of tables and says what they are. Live tables and snapshots are both images."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from shmps.initializers import Initializer
-from shmps.linux import usable_cpus
 from shmps.memory import LINE, Arena
 from shmps.tables.keyed import KeyedStorage
 from shmps.tables.records import Header
 from shmps.tables.specs import Form, TableSpec
-from shmps.tables.storage import Chore, DenseStorage, FixedStorage, Storage
+from shmps.tables.storage import Chore, DenseStorage, FixedStorage, Storage, run_chores
 
 STORAGES: dict[str, type[Storage]] = {"dense": DenseStorage, "fixed": FixedStorage, "keyed": KeyedStorage}
 _NOTE_ROOM = 1 << 20
@@ -19,18 +18,6 @@ _NOTE_ROOM = 1 << 20
 def sparse_shards(workers: int) -> int:
     """A power of two, with enough to go round that a slow worker's share can be taken over."""
     return min(256, 1 << (4 * workers - 1).bit_length())
-
-
-def run_chores(chores: Iterable[Chore]) -> None:
-    listed = list(chores)
-    if len(listed) <= 1:
-        for chore in listed:
-            chore()
-        return
-    from concurrent.futures import ThreadPoolExecutor
-
-    with ThreadPoolExecutor(usable_cpus()) as pool:
-        list(pool.map(lambda chore: chore(), listed))
 
 
 def form_from_json(stored: list[Any]) -> Form:

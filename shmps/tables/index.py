@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from shmps.kernels import helper, kernel, mul_high, pointer, prefetch
+from shmps.kernels import I64, U64, address, helper, kernel, mul_high, pointer, prefetch
 from shmps.kernels.primitives import atomic_add, call, copy_bytes, field, local, shift_right
 from shmps.tables.records import (
     AGE_BITS,
@@ -21,7 +21,7 @@ from shmps.tables.records import (
 FIND, TRAIN, FORCE = 0, 1, 2  # create no rows; those that admission and the cap allow; all
 GROW_INDEX, GROW_ROWS = 0, 1
 BLOCK_BITS = 4  # a fixed table deals its rows to the shards in blocks, as ids are often sorted by frequency
-_AHEAD = 16
+_AHEAD = 32
 _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15 - 2**64, 0xD6E8FEB86659FD93 - 2**64
 
 
@@ -48,6 +48,13 @@ def _shard(table: Table, key: int) -> Shard:
 def _home(table: Table, key: int) -> Any:
     shard = _shard(table, key)
     return table.base + shard.index + ENTRY_BYTES * mul_high(spread(key) * table.shard_count, shard.capacity)
+
+
+@helper
+def _prefetch_entry(table: Table, key: int) -> None:
+    home = _home(table, key)
+    prefetch(home)
+    prefetch(home + 2 * ENTRY_BYTES)  # where a search that runs on ends, mostly
 
 
 @helper
@@ -109,9 +116,9 @@ def locate(table_at: int, ids: int, count: int, places: int, mode: int, pushes: 
             found[index] = table.data + keys[index] * table.stride
         return
     for index in range(min(count, _AHEAD)):
-        prefetch(_home(table, keys[index]))
+        _prefetch_entry(table, keys[index])
     for index in range(count):
-        prefetch(_home(table, keys[min(index + _AHEAD, count - 1)]) + 24)
+        _prefetch_entry(table, keys[min(index + _AHEAD, count - 1)])
         key, seen = keys[index], pointer(pushes, np.int64)[index] if pushes else 0
         shard, entry = _shard(table, key), _probe(table, key)
         place = shift_right(entry[1], AGE_BITS)
@@ -132,6 +139,15 @@ def locate(table_at: int, ids: int, count: int, places: int, mode: int, pushes: 
         if seen:
             entry[1] = (place << AGE_BITS) | (t & AGE_MASK)
         found[index] = row_of(table, entry[1])
+
+
+@kernel
+def read_words(table_at: int, ids: U64, words: I64) -> None:
+    """The word of each id's entry."""
+    table, keys = local(Table.at(table_at)), pointer(address(ids), np.int64)
+    for index in range(len(ids)):
+        _prefetch_entry(table, keys[min(index + _AHEAD, len(ids) - 1)])
+        words[index] = _probe(table, keys[index])[1]
 
 
 @kernel

@@ -15,12 +15,12 @@ from shmps.tables import index
 from shmps.tables.records import AGE_BITS, AGE_MASK, ENTRY_BYTES, FIRST_PLACE, KEYED, Shard
 from shmps.tables.rows import gather
 from shmps.tables.specs import Form
-from shmps.tables.storage import Chore, FixedStorage, Size, Storage, Tensors, copy_rows
+from shmps.tables.storage import Chore, FixedStorage, Size, Storage, Tensors, copy_rows, run_chores
 
 _LEAST_CAPACITY = 64
 _ROOMY_CAPACITY = 1 << 19  # a smaller index is at most half full, for speed; a larger one 70%, for memory
 _MOST_BLOCK_BYTES = 8 << 20
-_PIECE = 1 << 14
+_PIECE = 1 << 15
 
 
 class Rows(NamedTuple):
@@ -41,9 +41,9 @@ def _capacity_for(entries: int) -> int:
     return capacity
 
 
-def _places(entries: NDArray[np.uint64]) -> NDArray[np.int64]:
+def _places(words: NDArray[Any]) -> NDArray[np.int64]:
     """Each entry's row, in floats from the arena's start. Negative where it has none."""
-    return (entries[:, 1] >> np.uint64(AGE_BITS)).view(np.int64) - FIRST_PLACE
+    return (words.view(np.uint64) >> np.uint64(AGE_BITS)).view(np.int64) - FIRST_PLACE
 
 
 class KeyedStorage(FixedStorage):
@@ -112,16 +112,16 @@ class KeyedStorage(FixedStorage):
     def _entries(self, shard: Shard) -> NDArray[np.uint64]:
         return self.arena.array(shard.index, np.uint64, (shard.capacity, 2))
 
-    def _idle(self, entries: NDArray[np.uint64]) -> NDArray[np.int64]:
-        return (self.header.updates - entries[:, 1].view(np.int64)) & AGE_MASK
+    def _idle(self, words: NDArray[Any]) -> NDArray[np.int64]:
+        return (self.header.updates - words.view(np.int64)) & AGE_MASK
 
     def shrink(self, idle: int) -> None:
         """Drops the ids that had no push in the last `idle` updates, and keeps their rows for new ids."""
         for shard in self.shards:
             entries = self._entries(shard)
-            dropped = np.flatnonzero((entries[:, 1] != 0) & (self._idle(entries) >= idle))
+            dropped = np.flatnonzero((entries[:, 1] != 0) & (self._idle(entries[:, 1]) >= idle))
             if len(dropped):
-                places = _places(entries[dropped])
+                places = _places(entries[dropped, 1])
                 earlier = self.arena.array(shard.free, np.int64, (shard.free_count,))
                 free = np.concatenate([earlier, np.sort(4 * places[places >= 0])[::-1]])
                 self.arena.free(shard.free, shard.free_bytes)
@@ -137,26 +137,48 @@ class KeyedStorage(FixedStorage):
             total += ENTRY_BYTES * shard.capacity + shard.free_bytes
         return Size(sum(shard.rows for shard in self.shards), total)
 
-    def _window(self, width: int) -> NDArray[Any]:
-        """Item i is the `width` floats from the arena's i-th float on."""
-        return self.arena.array(0, np.dtype((np.void, 4 * width)), (self.arena.reach // 4 - width,), (4,))
-
     def tensors(self) -> dict[str, NDArray[Any]]:
         """Also `ids` and `idle` for the rows, and for the ids that are not yet admitted their own and their counts."""
-        held = np.concatenate([(own := self._entries(shard)).compress(own[:, 1] != 0, axis=0) for shard in self.shards])
-        held = held.take(np.argsort(held[:, 0]), axis=0)
-        places, idle = _places(held), self._idle(held).astype(np.uint32)
-        admitted = places >= 0
-        tensors = {"ids": held[:, 0][admitted], "idle": idle[admitted]}
-        if not admitted.all():
-            counts = (places[~admitted] + FIRST_PLACE).astype(np.uint32)
-            tensors |= {"waiting_ids": held[:, 0][~admitted], "waiting_idle": idle[~admitted], "waiting_counts": counts}
-        places = places[admitted]
-        for name in ("weights", *self.form.state):
-            width = self.form.dim if name == "weights" else self.form.state_dim
-            tensors[name] = self._window(width)[places].view(np.float32).reshape(-1, width)
-            places += width
+        ids = self._sorted_ids(admitted=True)
+        tensors: dict[str, NDArray[Any]] = {"ids": ids, "idle": np.empty(len(ids), np.uint32)}
+        widths = {"weights": self.form.dim} | dict.fromkeys(self.form.state, self.form.state_dim)
+        tensors |= {name: np.empty((len(ids), width), np.float32) for name, width in widths.items()}
+
+        def fill(piece: slice) -> None:
+            words = self._words(ids[piece])
+            tensors["idle"][piece], places, start = self._idle(words), 4 * _places(words), self.arena.base
+            for name, width in widths.items():
+                target = tensors[name][piece].ctypes.data
+                gather.specialize(TAIL=width % LANES)(start, places.ctypes.data, 0, len(places), width, target)
+                start += 4 * width
+
+        run_chores(partial(fill, slice(first, first + _PIECE)) for first in range(0, len(ids), _PIECE))
+        if any(shard.ids > shard.rows for shard in self.shards):
+            words = self._words(waiting := self._sorted_ids(admitted=False))
+            idle, counts = self._idle(words).astype(np.uint32), (_places(words) + FIRST_PLACE).astype(np.uint32)
+            tensors |= {"waiting_ids": waiting, "waiting_idle": idle, "waiting_counts": counts}
         return tensors
+
+    def _sorted_ids(self, admitted: bool) -> NDArray[np.uint64]:
+        """Sorting ids and then looking them up is several times faster than sorting whole entries."""
+        ends = np.cumsum([shard.rows if admitted else shard.ids - shard.rows for shard in self.shards])
+        ids, first_row = np.empty(ends[-1], np.uint64), FIRST_PLACE << AGE_BITS
+
+        def collect(shard: Shard, target: NDArray[np.uint64]) -> None:
+            entries = self._entries(shard)
+            for first in range(0, len(entries), _PIECE):
+                keys, words = entries[first : first + _PIECE].T
+                found = keys.compress(words >= first_row if admitted else (words > 0) & (words < first_row))
+                target[: len(found)], target = found, target[len(found) :]
+
+        run_chores(partial(collect, *pair) for pair in zip(self.shards, np.split(ids, ends[:-1]), strict=True))
+        ids.sort()
+        return ids
+
+    def _words(self, ids: NDArray[np.uint64]) -> NDArray[np.int64]:
+        words = np.empty(len(ids), np.int64)
+        index.read_words(self.address, ids, words)
+        return words
 
     def load(self, tensors: Tensors) -> Iterator[Chore]:
         count, stride = len(tensors["ids"]), self.table.stride
@@ -222,5 +244,6 @@ class KeyedStorage(FixedStorage):
 
     def assign(self, values: NDArray[np.float32], ids: NDArray[np.int64] | None) -> None:
         assert ids is not None
-        window = self._window(self.form.dim)
+        # Item i is a row's worth of floats, from the arena's i-th float on.
+        window = self.arena.array(0, (np.void, 4 * self.form.dim), (self.arena.reach // 4 - self.form.dim,), (4,))
         window[(self._locate(ids, index.FORCE) - self.arena.base) // 4] = values.reshape(-1).view(window.dtype)

@@ -16,7 +16,7 @@ from shmps.tables.index import shard_of, spread
 from shmps.tables.records import FIXED, Request, Scratch, Table
 
 TAIL = 0  # the row's width modulo LANES, for `specialize`
-_AHEAD = 16
+_AHEAD = 24
 
 
 @helper

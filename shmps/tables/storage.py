@@ -1,7 +1,7 @@
 """How dense and fixed tables lie in an arena, and what can be done to any table as a whole."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from shmps.errors import InputError
 from shmps.initializers import Draw, draw_rows
+from shmps.linux import usable_cpus
 from shmps.memory import LINE, Arena, round_up
 from shmps.optimizers.rules import LANES
 from shmps.structs import address_of
@@ -27,6 +28,18 @@ _PIECE_FLOATS = 1 << 22
 class Size(NamedTuple):
     rows: int
     bytes: int
+
+
+def run_chores(chores: Iterable[Chore]) -> None:
+    listed = list(chores)
+    if len(listed) <= 1:
+        for chore in listed:
+            chore()
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        list(pool.map(lambda chore: chore(), listed))
 
 
 def as_ids(ids: Any) -> NDArray[np.int64]:
