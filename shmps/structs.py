@@ -4,7 +4,13 @@ import ctypes
 from typing import Any, ClassVar, Self, cast
 
 
-class Struct:
+class _StructType(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        """What `at` and `new` give is of a ctypes class, which stands in for this one."""
+        return type(value) is getattr(cls, "_view", None)
+
+
+class Struct(metaclass=_StructType):
     """Subclasses list `int` (64-bit) and `float` (64-bit) fields. `at` and `nth` also work inside kernels.
 
     `align=64` rounds the size up to a cache line, for records that different processes write.

@@ -46,11 +46,11 @@ class Optimizer:
     def __post_init__(self) -> None:
         for setting in fields(self):
             value = getattr(self, setting.name)
-            if (
-                setting.name != "initial_state"
-                and setting.type is not bool
-                and value is not None
-                and not callable(value)
+            if setting.type is bool:
+                if value not in (False, True):
+                    raise InputError(f"{type(self).__name__}: {setting.name} must be true or false, not {value!r}")
+            elif (
+                setting.name != "initial_state" and value is not None and not (setting.name == "lr" and callable(value))
             ):
                 for number in value if isinstance(value, tuple | list) and setting.name == "betas" else [value]:
                     self._check(setting.name, number, *_RANGES.get(setting.name, (0, 1e37)))
