@@ -43,7 +43,7 @@ class Meeting(Struct, align=LINE):
 
 
 class Seat(Struct, align=LINE):
-    """Written by its worker, but for `intent` once it has left, and `served`."""
+    """Written by its worker, but for `intent`, which the leader resets as a meeting ends, and `served`."""
 
     intent: int  # 0 while it is not at a meeting
     weight: float

@@ -142,10 +142,13 @@ def _lead(context: Context, meeting: Meeting) -> int:
         weight += seat.weight if seat.intent & STEP else 0.0
     if intents & STEP:
         _lead_step(context, meeting, weight)
-    for rank in range(context.workers if intents & LEAVE else 0):
-        if Seat.nth(context.seats, rank).intent & LEAVE:
-            Seat.nth(context.seats, rank).intent = LEFT
+    for rank in range(context.workers if intents & (LEAVE | BARRIER) else 0):
+        seat = Seat.nth(context.seats, rank)
+        if seat.intent & LEAVE:
+            seat.intent = LEFT
             meeting.live -= 1
+        elif seat.intent == BARRIER and not intents & STEP:
+            seat.intent = 0  # before anyone goes on: a worker that is slow to wake still bounds the others' staleness
     board = Board.at(context.board)
     # A worker at a barrier is not at the end of a step, so the cut waits.
     if staying and not intents & BARRIER and (board.cut_wanted or meeting.steps >= board.next_cut):
