@@ -47,7 +47,8 @@ class Route:
             self._requests[count], count = port.parcel.address, count + (given > 0)
         if self._count and self._stage(self._context, self._slots_at, self._count, id(gradients)):
             self._stage_converted(gradients)
-        self._submit(self._context, self._requests_at, count, PUSH)
+        if count:  # no server answers an empty queue
+            self._submit(self._context, self._requests_at, count, PUSH)
 
     def _stage_converted(self, gradients: tuple[Any, ...]) -> None:
         listed = list(gradients)
