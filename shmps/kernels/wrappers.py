@@ -42,7 +42,10 @@ def _from_python(module: Any, compiled: Any, name: str) -> None:
 
     def require(holds: Any, message: str) -> None:
         with builder.if_then(builder.not_(holds), likely=False):
-            context.get_python_api(builder).err_set_string("PyExc_TypeError", f"{name}: {message}")
+            python = context.get_python_api(builder)
+            # numba binds this symbol to the class itself. Without numba it is C's variable, which points to the class.
+            kind = _read(builder, python.get_c_object("PyExc_TypeError"), 0, OBJECT)
+            python.err_set_string(kind, f"{name}: {message}")
             builder.ret(OBJECT(None))
 
     require(builder.icmp_signed("==", count, WORD(len(kinds))), f"takes {len(kinds)} arguments")
