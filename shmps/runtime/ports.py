@@ -174,7 +174,7 @@ class SparsePort(Port):
         if count > MOST_IDS:
             raise self.refusal(f"a request may hold at most {MOST_IDS:,} ids, not {count:,}")
         parcels = self._parcels
-        if self._current and not self.parcel.request.linked and not parcels[self._current - 1].request.linked:
+        if self._current and not parcels[0].request.linked:
             self._current = 0
         while self._current < len(parcels) and parcels[self._current].request.linked:
             self._current += 1
@@ -205,7 +205,7 @@ class SparsePort(Port):
 
     def deliver(self, count: int, out: Any) -> Floats:
         """Spreads a served pull's rows over the ids as they were given."""
-        direct = out is not None and out.dtype is _FLOAT32 and out.flags.c_contiguous
+        direct = type(out) is np.ndarray and out.dtype is _FLOAT32 and out.flags.c_contiguous
         target = out if direct else np.empty(self.shape, np.float32)
         parcel, start = self.parcel, rows.start_of.function(target.ravel())
         if not count:

@@ -45,7 +45,7 @@ def run_chores(chores: Iterable[Chore]) -> None:
 def as_ids(ids: Any) -> NDArray[np.int64]:
     """As int64 in the same shape. A uint64 and an int64 with the same bits are the same id."""
     array = np.asarray(ids)
-    if array.dtype.kind in "fO" and array.size and isinstance(ids, list | tuple):  # as from ids above and below 2**63
+    if array.size and array.dtype.kind in ("fO" if isinstance(ids, list | tuple) else "O"):  # as ids around 2**63 give
         items = np.array(ids, object)
         if all(isinstance(item, int | np.integer) and -(2**63) <= item < 2**64 for item in items.flat):
             array = np.array([int(item) % 2**64 for item in items.flat], np.uint64).reshape(items.shape)

@@ -64,6 +64,8 @@ def test_a_bad_request_is_refused_whole_and_an_empty_one_changes_nothing(setting
             refused("'fixed'.*keyed", worker.shrink, "fixed", 1)
             refused("'keyed'.*idle", worker.shrink, "keyed", -1)
             refused("'keyed'.*dense", worker.gradient, "keyed")
+            refused("weight", worker.step, np.ones(2))
+            refused("loss", worker.log, loss=np.ones(2))
             refused("size", worker.batches, 10, 0)
             for bad in (-1, np.nan, None, "1"):
                 refused("weight", worker.step, bad)
@@ -167,11 +169,17 @@ def test_arrays_of_any_layout_fused_requests_and_the_no_copy_path(settings):
         edges = [0, 2**63 - 1, 2**63, 2**64 - 1]
         worker.push("keyed", np.outer([1, 2, 3, 4], np.ones(DIM)), edges)
         worker.step()
-        for ids in (np.array(edges, "u8"), np.array(edges, ">u8"), [0, 2**63 - 1, -(2**63), -1]):
+        for ids in (
+            np.array(edges, "u8"),
+            np.array(edges, ">u8"),
+            np.array(edges, object),
+            [0, 2**63 - 1, -(2**63), -1],
+        ):
             assert worker.pull("keyed", ids)[:, 0].tolist() == [1, 2, 3, 4]
         assert worker.pull("keyed", np.array([[-1, 0], [0, 0]], "i1").T)[..., 0].tolist() == [[4, 1], [1, 1]]
         assert worker.pull("keyed", -1, out=np.empty(DIM)).tolist() == [4] * DIM
         assert (worker.pull("keyed", frozen_ids) == 1).all()
+        assert (worker.pull("keyed", [0, 0], out=np.empty((2, DIM), "f4").view(np.matrix)) == 1).all()
         return edges
 
     tables = {name: shmps.Dense(shape) for name, shape in shapes.items()}
@@ -240,3 +248,18 @@ def test_rows_of_other_widths():
     snapshot = shmps.launch(train, {str(width): shmps.Sparse(width, init=1) for width in widths}, workers=2).snapshot
     for width in widths:
         assert_array_equal(snapshot[str(width)].weights, 1 + np.outer([10, 4], np.arange(1, width + 1)))
+
+
+def test_request_buffers_do_not_grow_with_the_length_of_the_run():
+    def train(worker):
+        ids, gradient, sizes = np.arange(1000), np.ones((1000, DIM), "f4"), []
+        for _ in range(50):
+            for _ in range(3):
+                worker.push("e", gradient, ids)
+            worker.step()
+            sizes.append(worker._session.requests.size)
+        return sizes
+
+    result = shmps.launch(train, {"e": shmps.Sparse(DIM)}, workers=1)
+    assert result.returns[0][-1] == result.returns[0][1]
+    assert (result.snapshot["e"].weights == 150).all()
