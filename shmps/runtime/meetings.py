@@ -5,6 +5,7 @@ waiting workers and the servers claim one by one. A task sums the shard's gradie
 not depend on who claims it.
 """
 
+from time import CLOCK_MONOTONIC
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from shmps.tables.rows import scratch
 # How a meeting ends. From YOUR_CHORES on: that plus a rank, whose chores come first.
 STEPPED, ALL_MET, PARK, YOUR_CHORES = 0, 1, 2, 3
 _WORTH_SHARING, _WORTH_WAKING = 4096, 200_000  # floats to update
+_MOST_YIELDS, _SLOW_YIELD, _REST_AFTER_SLOW_YIELD = 32, 1_000_000, 20  # times, nanoseconds, a factor
 _FLOATS_PER_ID = 100  # what finding a row costs
 
 
@@ -157,6 +159,31 @@ def _lead(context: Context, meeting: Meeting) -> int:
 
 
 @helper
+def _nanoseconds(context: Context) -> Any:
+    call("clock_gettime", CLOCK_MONOTONIC, field(context, "seconds"))
+    return context.seconds * 1_000_000_000 + context.nanoseconds
+
+
+@helper
+def _give_way(context: Context, rung: int) -> None:
+    """With more workers than CPUs and short steps, yielding is far cheaper than sleeping and being woken.
+
+    It hands a whole time slice to any busy neighbour, though, so after a slow yield this worker sleeps for a while.
+    """
+    started = _nanoseconds(context)
+    if started < context.no_yield_until:
+        return
+    for _ in range(_MOST_YIELDS):
+        if atomic_load(context.meeting) != rung:
+            return
+        call("sched_yield")
+        waited = _nanoseconds(context) - started
+        if waited > _SLOW_YIELD:
+            context.no_yield_until = started + min(_REST_AFTER_SLOW_YIELD * waited, 1_000_000_000)
+            return
+
+
+@helper
 def _attend(context: Context, meeting: Meeting) -> int:
     number, live, rung = meeting.number, meeting.live, atomic_load(context.meeting)
     if atomic_add(context.arrivals, 1) + 1 == live:
@@ -165,6 +192,8 @@ def _attend(context: Context, meeting: Meeting) -> int:
         atomic_add(field(meeting, "number"), 1)
         ring(context.meeting, 1, EVERYONE)
     while atomic_load(field(meeting, "number")) == number:
+        if context.crowded:
+            _give_way(context, rung)
         wait_while(context.meeting, rung, context.spins)
         rung = atomic_load(context.meeting)
         if context.pour and not context.servers_only and atomic_load(field(meeting, "number")) == number:

@@ -19,7 +19,7 @@ from shmps.tables.specs import TableSpec
 
 SYNC, ASYNC, BOUNDED = 0, 1, 2
 TASK_BITS = 16  # a task is a table's number, then this many bits for one of its shards
-_SPINS_ON_OWN_CPU, _SPINS_ON_SHARED_CPU = 20_000, 50
+_SPINS_ON_OWN_CPU, _SPINS_ON_SHARED_CPU = 20_000, 10
 
 
 class Context(Struct):
@@ -29,6 +29,10 @@ class Context(Struct):
     mode: int
     staleness: int
     spins: int
+    crowded: int  # more processes are at work than there are CPUs
+    no_yield_until: int
+    seconds: int  # with the next, a timespec
+    nanoseconds: int
     is_server: int
     servers_only: int
     spare_cpus: int
@@ -121,6 +125,7 @@ class Session:
             mode=("sync", "async", "bounded").index(settings.mode),
             staleness=settings.staleness,
             spins=_SPINS_ON_OWN_CPU if awake <= plan.cpus else _SPINS_ON_SHARED_CPU,
+            crowded=awake > plan.cpus,
             is_server=is_server,
             servers_only=settings.servers_only,
             spare_cpus=spare_cpus(plan),

@@ -63,26 +63,40 @@ def same_ids(ids: I64, earlier: int) -> bool:
 def merge_ids(table_at: int, request_at: int, given: I64, copy: int, inverse_at: int) -> int:
     """Puts the distinct ids in the request, by shard. Gives -1, or the position of an id outside a fixed table."""
     table, request, size = local(Table.at(table_at)), Request.at(request_at), len(given)
-    ids, inverse, mask = pointer(address(given), np.int64), pointer(inverse_at, np.uint32), slots_for(size) - 1
-    start = scratch(table, 4 * (mask + 1) + 8 * (size + 1))
-    slots, distinct, count = pointer(start, np.uint32), pointer(start + 4 * (mask + 1), np.int64), 0
-    clear_bytes(start, 4 * (mask + 1))
-    for index in range(size):
-        key = ids[index]
-        if table.kind == FIXED and np.uint64(key) >= np.uint64(table.rows):
+    ids, inverse, most = pointer(address(given), np.int64), pointer(inverse_at, np.uint32), slots_for(size)
+    for index in range(size if table.kind == FIXED else 0):
+        if np.uint64(ids[index]) >= np.uint64(table.rows):
             return index
-        prefetch(start + 4 * (shift_right(spread(ids[min(index + _AHEAD, size - 1)]), 20) & mask))
-        at = find_slot(slots, mask, distinct, key)
-        new: Any = np.int64(slots[at] == 0)
-        count += new
-        position = slots[at] = slots[at] | (count & -new)
-        distinct[position], inverse[index] = key, 2 * position + new
+    start = scratch(table, 4 * most + 8 * (size + 1))
+    slots, distinct = pointer(start, np.uint32), pointer(start + 4 * most, np.int64)
+    # Sized for as many distinct ids as last time, the hash table is likelier to stay in the cache.
+    mask, count = min(most, slots_for(max(request.count, 1024))) - 1, -1
+    while count < 0:
+        count, mask = _number_ids(ids, size, slots, mask, distinct, inverse), most - 1
     request.count = count
     _order_by_shard(table, request_at, distinct, count, slots)
     for index in range(size):
         inverse[index] = slots[inverse[index] >> 1] | (inverse[index] & 1)
     copy_bytes(copy, address(given), 8 * size)
     return -1
+
+
+@helper
+def _number_ids(ids: Any, size: int, slots: Any, mask: int, distinct: Any, inverse: Any) -> Any:
+    """In the order in which they first occur, from 1. Gives how many are distinct, or -1 if too many for `slots`."""
+    count: Any = 0
+    clear_bytes(address(slots), 4 * (mask + 1))
+    for index in range(size):
+        prefetch(address(slots) + 4 * (shift_right(spread(ids[min(index + _AHEAD, size - 1)]), 20) & mask))
+        key = ids[index]
+        at = find_slot(slots, mask, distinct, key)
+        new = np.int64(slots[at] == 0)
+        count += new
+        position = slots[at] = slots[at] | (count & -new)
+        distinct[position], inverse[index] = key, 2 * position + new
+        if 2 * count > mask:
+            return -1
+    return count
 
 
 @helper
