@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench clean
+.PHONY: run test soak lint bench clean
 
 .venv/.run: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,9 @@ run: .venv/.run data/flights/test.csv
 test: .venv/.dev
 	$(BIN)/python -m compileall -q shmps cli
 	$(BIN)/pytest -q
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.recovery.soak
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

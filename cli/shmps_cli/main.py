@@ -84,6 +84,35 @@ def evaluate(run: str, files: tuple[str, ...], as_json: bool) -> None:
         click.echo(f"{name:<9} {shown}")
 
 
+@commands.command()
+@click.argument("run")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def inspect(run: str, as_json: bool) -> None:
+    """Show a run's tables and checkpoints, and check its files."""
+    import json
+
+    from shmps.checkpoints import inspection
+
+    report = inspection.inspect(run)
+    click.echo(json.dumps(report) if as_json else inspection.as_text(report))
+    if faults := [each["fault"] for each in report["checkpoints"] if each["fault"]]:
+        raise ShmpsError(faults[0])
+
+
+@commands.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="FILE", help="The safetensors file to write.")
+def export(run: str, out: str) -> None:
+    """Write a run's weights alone as one safetensors file.
+
+    Each table is the tensor NAME. A keyed table's ids are NAME.ids.
+    """
+    from shmps.checkpoints import exporting
+
+    shapes = exporting.export(run, out)
+    click.echo(f"wrote {out}: {', '.join(f'{name} {shape}' for name, shape in shapes.items())}", err=True)
+
+
 def main() -> None:
     """An error that shmps raises on purpose is one line. Any other is a bug, and keeps its traceback."""
     try:

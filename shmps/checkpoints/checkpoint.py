@@ -1,17 +1,13 @@
 """One checkpoint: a folder of safetensors files, and a manifest with their checksums."""
 
-import hashlib
-import json
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
-from xxhash import xxh3_128, xxh3_128_hexdigest
+from safetensors import safe_open
+from xxhash import xxh3_128_hexdigest
 
+from shmps.checkpoints.files import DamagedError, file_digest, read_document, sync, write_document, write_tensors
 from shmps.errors import RunFolderError
 from shmps.snapshots.recovery import Best, Cut
 from shmps.snapshots.snapshot import Snapshot
@@ -19,46 +15,7 @@ from shmps.tables.image import Image, form_from_json
 from shmps.tables.specs import Form
 from shmps.tables.storage import Tensors
 
-FORMAT = 1
 MANIFEST, WEIGHTS, STATE = "manifest.json", "weights.safetensors", "state.safetensors"
-
-
-class DamagedError(RunFolderError):
-    """An earlier checkpoint may still be sound."""
-
-
-def refuse_newer(document: Any, path: Path) -> None:
-    if document["format"] > FORMAT:
-        raise RunFolderError(
-            f"{path} has format {document['format']}, and this release reads up to {FORMAT}: upgrade shmps"
-        )
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _file_digest(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, xxh3_128).hexdigest()
-
-
-def _manifest_digest(manifest: Mapping[str, Any]) -> str:
-    content = {key: value for key, value in manifest.items() if key != "checksum"}
-    return xxh3_128_hexdigest(json.dumps(content, sort_keys=True).encode())
-
-
-def save_tensors(tensors: Mapping[str, Any], path: Path, metadata: dict[str, str] | None = None) -> None:
-    try:
-        safetensors.numpy.save_file(
-            {name: np.asarray(each, order="C") for name, each in tensors.items()}, path, metadata
-        )
-    except SafetensorError as error:
-        raise OSError(0, str(error)) from None
 
 
 def write(folder: Path, image: Image, cut: Cut, identity: Mapping[str, Any]) -> None:
@@ -71,20 +28,19 @@ def write(folder: Path, image: Image, cut: Cut, identity: Mapping[str, Any]) -> 
         header = storage.header
         counters = {"updates": header.updates, "origin": header.origin, "lr": header.lr if header.lr >= 0 else None}
         tables[name] = {**storage.form._asdict(), "rows": storage.size().rows, **counters}
-    for file in (WEIGHTS, STATE):
-        save_tensors(files.pop(file), folder / file)
+    digests = {file: write_tensors(folder / file, tensors) for file, tensors in files.items()}
     for rank, record in enumerate(cut.records):
-        (folder / f"worker-{rank}.safetensors").write_bytes(record or b"")
+        (folder / (file := f"worker-{rank}.safetensors")).write_bytes(record or b"")
+        digests[file] = xxh3_128_hexdigest(record or b"")
     manifest = {
-        "format": FORMAT,
         "step": cut.step,
         "worker_steps": cut.clocks,
         "best": cut.best and cut.best._asdict(),
         "tables": tables,
         "job": identity,
-        "files": {path.name: _file_digest(path) for path in sorted(folder.iterdir())},
+        "files": digests,
     }
-    (folder / MANIFEST).write_text(json.dumps(manifest | {"checksum": _manifest_digest(manifest)}, indent=1))
+    write_document(folder / MANIFEST, manifest)
     for path in (*folder.iterdir(), folder):
         sync(path)
 
@@ -92,16 +48,8 @@ def write(folder: Path, image: Image, cut: Cut, identity: Mapping[str, Any]) -> 
 class Checkpoint:
     """Every file is checked before it is read."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.number = folder, int(folder.name)
-        try:
-            self.manifest = json.loads((folder / MANIFEST).read_bytes())
-            refuse_newer(self.manifest, folder / MANIFEST)
-            sound = self.manifest["checksum"] == _manifest_digest(self.manifest)
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            sound = False
-        if not sound:
-            raise DamagedError(f"{folder / MANIFEST} is missing or damaged")
+    def __init__(self, folder: Path, number: int) -> None:
+        self.folder, self.number, self.manifest = folder, number, read_document(folder / MANIFEST)
         self.best = self.manifest["best"] and Best(**self.manifest["best"])
         self.forms: dict[str, Form] = {
             name: form_from_json([table[key] for key in Form._fields])
@@ -112,7 +60,11 @@ class Checkpoint:
     def check(self, files: Iterable[str] | None = None) -> None:
         for file in set(files or self.manifest["files"]) - self._checked:
             path = self.folder / file
-            if not path.is_file() or _file_digest(path) != self.manifest["files"][file]:
+            try:
+                sound = path.is_file() and file_digest(path) == self.manifest["files"][file]
+            except PermissionError as error:
+                raise RunFolderError(f"cannot read {path}: {error.strerror}") from None
+            if not sound:
                 raise DamagedError(f"{path} is missing or damaged: it does not match its checksum")
             self._checked.add(file)
 

@@ -4,7 +4,6 @@ A checkpoint is written under a `.partial` name, synced, and renamed. Only then 
 """
 
 import fcntl
-import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -13,45 +12,54 @@ from pathlib import Path
 from typing import Any
 
 from shmps.checkpoints import checkpoint
-from shmps.checkpoints.checkpoint import FORMAT, Checkpoint, DamagedError, refuse_newer, sync
+from shmps.checkpoints.checkpoint import Checkpoint
+from shmps.checkpoints.files import DamagedError, read_document, sync, write_document
 from shmps.errors import RunFolderError
 from shmps.memory import Arena
-from shmps.segments import hold, release
+from shmps.segments import Segments, hold, release
 from shmps.snapshots.recovery import Cut, Cuts
 from shmps.tables.image import Image
 
+_OUR_FOLDERS = re.compile(r"checkpoint-([0-9]{8})(\.partial)?")
 _OUR_FILES = re.compile(r"manifest\.json|(weights|state|worker-\d+)\.safetensors")
+
+
+def _is_all_ours(folder: Path) -> bool:
+    return not folder.is_symlink() and all(_OUR_FILES.fullmatch(path.name) for path in folder.iterdir())
 
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        self._checkpoints, self._marker = self.path / "checkpoints", self.path / "run.json"
+        self.path, self.root = Path(path), Path(path).absolute()  # the host may change its directory meanwhile
+        self._checkpoints, self._marker = self.root / "checkpoints", self.root / "run.json"
 
     def marker(self) -> dict[str, Any]:
         """`job` names the last job's shared memory. Checkpoints below `first` are of a run that it overwrites."""
-        try:
-            marker: dict[str, Any] = json.loads(self._marker.read_bytes())
-            refuse_newer(marker, self._marker)
-            return marker | {"first": int(marker["first"]), "job": re.sub(r"[^\w-]", "", marker["job"])}
-        except (FileNotFoundError, NotADirectoryError):
-            raise RunFolderError(f"{self.path} is not a run folder: it has no run.json") from None
-        except OSError as error:
-            raise RunFolderError(f"cannot read {self._marker}: {error.strerror}") from None
-        except (ValueError, KeyError, TypeError):
-            raise RunFolderError(f"{self._marker} is damaged") from None
+        if not os.path.exists(self._marker):
+            raise RunFolderError(f"{self.path} is not a run folder: it has no run.json")
+        return read_document(self._marker)
 
-    def numbers(self) -> list[int]:
-        return sorted(int(path.name) for path in self._checkpoints.glob("*") if re.fullmatch(r"[0-9]{8,}", path.name))
+    def live_job(self) -> Segments | None:
+        """The job that is writing to this very folder, and not to one that it was copied from."""
+        marker = self.marker()
+        segments = Segments(re.sub(r"[^\w-]", "", marker["job"]))
+        with suppress(PermissionError):
+            if marker["inode"] == self.root.stat().st_ino and segments.is_alive():
+                return segments
+        return None
+
+    def numbers(self, partial: bool = False) -> list[int]:
+        matches = (_OUR_FOLDERS.fullmatch(path.name) for path in self._checkpoints.glob("*") if path.is_dir())
+        return sorted(int(match[1]) for match in matches if match and bool(match[2]) == partial)
 
     def open(self, number: int) -> Checkpoint:
-        return Checkpoint(self._folder(number))
+        return Checkpoint(self._folder(number), number)
 
     def model(self) -> Checkpoint:
         """The best checkpoint if any was scored, and else the newest."""
         self.marker()
         if not (numbers := self.numbers()):
-            raise RunFolderError(f"{self.path} holds no model yet: its job ended before the first checkpoint")
+            raise RunFolderError(f"{self.path} holds no model yet: it has no checkpoint")
         newest = self.open(numbers[-1])
         return self.open(newest.best.number) if newest.best else newest
 
@@ -77,9 +85,9 @@ class RunFolder:
     def claimed(self, job: str, resume: bool, overwrite: bool) -> Iterator[None]:
         """Keeps other jobs out. A new folder that never got a checkpoint is removed if the job fails."""
         with self._writing():
-            made = not self.path.exists()
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = hold(os.open(self.path, os.O_RDONLY))
+            made = not self.root.exists()
+            self.root.mkdir(parents=True, exist_ok=True)
+            descriptor = hold(os.open(self.root, os.O_RDONLY))
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -97,7 +105,14 @@ class RunFolder:
     def check_free(self, resume: bool, overwrite: bool) -> None:
         with self._writing():
             is_run = self._marker.exists()
-            occupied = self.path.exists() and any(path.name != "run.json.partial" for path in self.path.iterdir())
+            occupied = self.root.exists() and any(path.name != "run.json.partial" for path in self.root.iterdir())
+        if is_run:
+            try:
+                if self.live_job():
+                    raise RunFolderError(f"{self.path} is in use by another job")
+            except DamagedError:
+                if not self.numbers():  # so that run.json is another program's
+                    raise RunFolderError(f"{self._marker} is damaged or not from shmps: give another --out") from None
         if is_run and not (resume or overwrite):
             raise RunFolderError(f"{self.path} already holds a run: give --resume, --overwrite or another --out")
         if occupied and not is_run and (not overwrite or self.numbers()):
@@ -109,7 +124,7 @@ class RunFolder:
         first = self.marker()["first"] if is_run and resume else self.next_number()
         with self._writing():
             partial = self._marker.with_suffix(".json.partial")
-            partial.write_text(json.dumps({"format": FORMAT, "job": job, "first": first}))
+            write_document(partial, {"job": job, "inode": self.root.stat().st_ino, "first": first})
             sync(partial)
             partial.rename(self._marker)
             self._checkpoints.mkdir(exist_ok=True)
@@ -121,10 +136,10 @@ class RunFolder:
             self._checkpoints.rmdir()
             self._marker.unlink()
             if made:
-                self.path.rmdir()
+                self.root.rmdir()
 
     def next_number(self) -> int:
-        return max(self.numbers(), default=0) + 1
+        return max(self.numbers() + self.numbers(partial=True), default=0) + 1
 
     def save(self, cut: Cut, arena: Arena, cuts: Cuts, identity: Mapping[str, Any], keep: int) -> None:
         """The best cut waits in shared memory until now, since the next epoch often replaces it."""
@@ -145,7 +160,7 @@ class RunFolder:
             raise
         partial.rename(self._folder(cut.number))
         sync(self._checkpoints)
-        sync(self.path)
+        sync(self.root)
 
     def _prune(self, keep: int) -> None:
         first, numbers, kept, sound = self.marker()["first"], self.numbers(), set[Any](), 0
@@ -155,19 +170,19 @@ class RunFolder:
                     best = self.open(number).best
                     kept, sound = kept | {number, best and best.number}, sound + 1
         for folder in (self._folder(number) for number in numbers if number not in kept):
-            if all(_OUR_FILES.fullmatch(path.name) for path in folder.iterdir()) and not folder.is_symlink():
+            if _is_all_ours(folder):
                 folder.rename(folder.with_suffix(".partial"))
         self._remove_partials()
 
     def _remove_partials(self) -> None:
-        for folder in self._checkpoints.glob("*.partial"):
-            if folder.stem.isdigit():
+        for folder in (self._folder(number).with_suffix(".partial") for number in self.numbers(partial=True)):
+            if _is_all_ours(folder):
                 for path in folder.iterdir():
                     path.unlink()
                 folder.rmdir()
 
     def _folder(self, number: int) -> Path:
-        return self._checkpoints / f"{number:08}"
+        return self._checkpoints / f"checkpoint-{number:08}"
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -5,9 +5,8 @@ from contextlib import suppress
 
 from safetensors import SafetensorError
 
-from shmps.checkpoints.checkpoint import DamagedError
+from shmps.checkpoints.files import DamagedError
 from shmps.checkpoints.folder import RunFolder
-from shmps.segments import Segments
 from shmps.snapshots import store
 from shmps.snapshots.desk import Desk
 from shmps.snapshots.snapshot import Snapshot
@@ -27,8 +26,9 @@ def load(run_dir: str | os.PathLike[str]) -> Snapshot:
 
 def attach(run_dir: str | os.PathLike[str]) -> Snapshot:
     """A running job's current weights, read in place from shared memory. If it has ended, its saved model."""
-    segments = Segments(RunFolder(run_dir).marker()["job"])
-    with suppress(FileNotFoundError, PermissionError):
-        if segments.is_alive() and Desk(segments).ask() and (newest := store.read_newest(segments)) is not None:
-            return newest
-    return load(run_dir)
+    segments = RunFolder(run_dir).live_job()
+    newest = None
+    with suppress(FileNotFoundError):
+        if segments and ((desk := Desk(segments)).is_resting or desk.ask()):
+            newest = store.read_newest(segments)
+    return load(run_dir) if newest is None else newest

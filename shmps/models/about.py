@@ -18,10 +18,10 @@ class About(Struct, frozen=True, kw_only=True):
 
     model_version: int = VERSION
     model: str
+    train: Any  # fingerprints of the files. A change in them is named before what follows from it
+    valid: Any
     plan: Plan
     schema: dict[str, Any]
-    train: Any  # fingerprints of the files
-    valid: Any
 
     def make_model(self) -> Model:
         return MODELS[self.model](Schema.from_json(self.schema), self.plan)

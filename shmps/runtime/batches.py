@@ -1,7 +1,7 @@
 """Dealing rows to workers, in a way that a resumed job can take up."""
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,32 +10,56 @@ from numpy.typing import NDArray
 from shmps.errors import InputError
 from shmps.tables.apply import boundary
 
+_ADVICE = "give each batches() its own rising number, as in batches(..., call=epoch), and resume again"
+
 
 class Dealer:
-    """A resumed function makes the same calls in the same order; what they had dealt by the cut is skipped."""
+    """Calls are numbered, and what they had dealt by the cut is skipped.
 
-    def __init__(self, rank: int, count: int, seed: int, saved: dict[str, Any] | None) -> None:
+    A resumed function that leaves the numbers to the dealer must make all its calls again. One that counts its epochs
+    in `state` does not, and would lose data. It is known by the `progress` that it makes after a call that was skipped.
+    """
+
+    def __init__(
+        self, rank: int, count: int, seed: int, saved: dict[str, Any] | None, progress: Callable[[], object]
+    ) -> None:
         self._rank, self._count, self._seed, self._calls = rank, count, seed, 0
         self._calls_before: int = saved["calls"] if saved else 0
         self._dealt: dict[int, int] = dict(saved["dealt"]) if saved else {}  # by call, while it has more to deal
+        self._progress = progress
+        self._progress_at_skip: object = None
 
     def position(self) -> dict[str, Any]:
+        self._check_replay()
         return {"calls": max(self._calls, self._calls_before), "dealt": dict(self._dealt)}
 
-    @property
-    def is_behind(self) -> bool:
-        return self._calls < self._calls_before
+    def check_finished(self) -> None:
+        self._check_replay()
+        if self._progress_at_skip is not None and self._calls < self._calls_before:
+            raise self._refusal(f"the resumed function called batches() less often than before: {_ADVICE}")
 
-    def batches(self, rows: int, size: int, epochs: int, shuffle: bool) -> Iterator[NDArray[np.int64]]:
-        for name, value, least in (("rows", rows, 0), ("size", size, 1), ("epochs", epochs, 0)):
+    def _check_replay(self) -> None:
+        if self._progress_at_skip is not None and self._progress_at_skip != self._progress():
+            raise self._refusal(f"cannot tell which call of batches() the resumed function is at: {_ADVICE}")
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(f"worker {self._rank}: {reason}")
+
+    def batches(
+        self, rows: int, size: int, epochs: int, shuffle: bool, call: int | None
+    ) -> Iterator[NDArray[np.int64]]:
+        number = self._calls if call is None else call
+        limits = (("rows", rows, 0), ("size", size, 1), ("epochs", epochs, 0), ("call", number, self._calls))
+        for name, value, least in limits:
             if not hasattr(value, "__index__") or operator.index(value) < least:
-                raise InputError(
-                    f"worker {self._rank}: batches needs {name} as a whole number from {least}, not {value!r}"
-                )
-        call, self._calls = self._calls, self._calls + 1
-        if call >= self._calls_before:
-            self._dealt[call] = 0
-        return self._deal(call, int(rows), int(size), int(epochs), shuffle) if call in self._dealt else iter(())
+                raise self._refusal(f"batches needs {name} as a whole number from {least}, not {value!r}")
+        self._check_replay()
+        number, self._calls = int(number), int(number) + 1
+        if number >= self._calls_before:
+            self._dealt[number] = 0
+        skipped = number not in self._dealt
+        self._progress_at_skip = self._progress() if skipped and call is None else None
+        return iter(()) if skipped else self._deal(number, int(rows), int(size), int(epochs), shuffle)
 
     def _deal(self, call: int, rows: int, size: int, epochs: int, shuffle: bool) -> Iterator[NDArray[np.int64]]:
         per_epoch, order = -(-rows // size), np.arange(0)

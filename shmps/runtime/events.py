@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from shmps.snapshots.recovery import Cut
+
 
 class Logged(NamedTuple):
     """One call of `worker.log`."""
@@ -9,6 +11,14 @@ class Logged(NamedTuple):
     rank: int
     step: int
     values: dict[str, float]
+
+
+class Ending(NamedTuple):
+    """The scheduler's last message."""
+
+    cut: Cut
+    saved: bool
+    stopped: bool
 
 
 class Notice(NamedTuple):

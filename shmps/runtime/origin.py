@@ -45,14 +45,18 @@ def _first_difference(saved: Any, now: Any, path: tuple[str, ...] = ()) -> str |
     if json.dumps(saved) == json.dumps(now):
         return None
     was, has = ("absent" if value is None else json.dumps(value) for value in (saved, now))
-    return f"{'.'.join(path)} has changed" + (f" from {was} to {has}" if max(len(was), len(has)) < 30 else "")
+    return f"{'.'.join(path).removeprefix('about.')} has changed" + f" from {was} to {has}" * (len(was + has) < 32)
 
 
 class Origin:
     """`saved` is the checkpoint that a job resumes, or the model that a new run starts from, or None."""
 
     def __init__(
-        self, specs: Mapping[str, TableSpec], settings: JobSettings, identity: dict[str, Any], say: Callable[[str], None]
+        self,
+        specs: Mapping[str, TableSpec],
+        settings: JobSettings,
+        identity: dict[str, Any],
+        say: Callable[[str], None],
     ) -> None:
         self._specs, self._settings, self._identity, self._say = specs, settings, identity, say
         self._workers, self._resuming = settings.workers or 1, False
@@ -66,7 +70,9 @@ class Origin:
         if saved:
             free = {"workers": saved.manifest["job"]["workers"]} if self._suits_any_count(saved) else {}
             if difference := _first_difference(saved.manifest["job"], self._identity | free):
-                raise RunFolderError(f"cannot resume {self._settings.out}: {difference}; --from starts a new run from it")
+                raise RunFolderError(
+                    f"cannot resume {self._settings.out}: {difference}; --from starts a new run from it"
+                )
         elif self._earlier:
             self.saved = self._earlier.model()
             _check_reusable(self.saved, self._specs, self._say)

@@ -11,17 +11,17 @@ from typing import Any, cast
 
 from shmps.errors import InputError
 from shmps.runtime.child import Link, wait_for_the_end
-from shmps.runtime.control import BARRIER, LEAVE, LEFT, Control
-from shmps.runtime.events import Notice
+from shmps.runtime.control import BARRIER, LEAVE, LEFT, NEVER, Control
+from shmps.runtime.events import Ending, Notice
 from shmps.runtime.plan import Plan, marks
 from shmps.snapshots.desk import Desk
 from shmps.snapshots.recovery import Best, Cut
 
 _TICK = 0.02
 _STALL_SECONDS = 10.0
-_PATIENCE = 2.0  # how long parked async workers wait for the rest
+_PATIENCE = 2.0  # how long parked async workers first wait for the rest
 _STOP_PATIENCE = 10.0
-_CHECKPOINT_REST, _SNAPSHOT_REST = 30, 10  # times the last one's cost, before another is taken unasked or for a reader
+_CHECKPOINT_REST = 30  # times the last one's cost, before another is taken unasked
 
 
 def run(plan: Plan, rank: int, launcher: Link, server: Link, *workers: Link) -> None:
@@ -37,7 +37,9 @@ class _Scheduler:
         self._finished: dict[int, bytes | None] = {}  # their last records
         self._orders: deque[int] = deque()  # that the server has yet to finish, with the reader's ticket if any
         self._number, self._best = plan.next_cut, plan.best
-        self._parked_since = self._next_snapshot = self._stop_by = 0.0
+        self._parked_since = self._stop_by = 0.0
+        self._late: dict[int, int] = {}  # the clocks of the async workers for whom a cut was put off
+        self._patience = _PATIENCE
         self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
         self._checkpoint_step, self._snapshot_step = marks(plan.settings, plan.first_step)
 
@@ -58,6 +60,7 @@ class _Scheduler:
         elif message[0] == "finished":
             self._finished[self._workers.index(link)] = message[1]
         else:
+            self._late = {} if message[0] == "asked" else self._late  # then all of them come
             self._parked_since = self._parked_since if self._waiting else time.monotonic()
             self._waiting[self._workers.index(link)] = message
 
@@ -71,7 +74,6 @@ class _Scheduler:
             )
         elif ticket:
             self._desk.answer(ticket)
-            self._next_snapshot = now + _SNAPSHOT_REST * self._desk.pause
 
     def _order(self, *order: Any, ticket: int = 0) -> None:
         self._orders.append(ticket)
@@ -94,10 +96,12 @@ class _Scheduler:
                 self._order("freeze")
                 self._end(self._make_cut({}), saved=False, stopped=True)
         elif not self._orders:
-            if (ticket := self._desk.waiting_ticket()) and now >= self._next_snapshot:
-                self._order("snapshot", ticket=ticket)
-            elif self._by_time and now >= self._next_checkpoint and not board.cut_wanted:
+            if self._by_time and now >= self._next_checkpoint and not (board.cut_wanted or self._late):
                 self._order("prepare")
+            elif ticket := self._desk.waiting_ticket():
+                self._order("snapshot", ticket=ticket)
+        if self._late:
+            self._retry_once_the_late_move()
         if text := self._stalls.check(self._control, now, excused=bool(self._orders)):
             self._launcher.send(Notice(text))
 
@@ -110,8 +114,8 @@ class _Scheduler:
         if not kinds:
             return
         if len(self._waiting) + len(self._finished) < len(self._workers):
-            if kinds == {"parked"} and self._settings.mode != "sync" and self._cannot_all_park():
-                self._postpone()
+            if kinds == {"parked"} and self._settings.mode != "sync":
+                self._mind_the_parked()
             return
         if len(kinds) > 1:
             raise InputError("all workers must call gather() and checkpoint() at the same points")
@@ -127,16 +131,23 @@ class _Scheduler:
             self._workers[rank].send(answer)
         self._waiting.clear()
 
-    def _cannot_all_park(self) -> bool:
+    def _mind_the_parked(self) -> None:
         """An async worker may be at a barrier, in a long step, or one that never steps and waits for the others."""
-        late = time.monotonic() - self._parked_since > _PATIENCE and not self._stop_by
-        return late or any(seat.intent & BARRIER for seat in self._control.seats)
+        board, now = self._control.board, time.monotonic()
+        if any(seat.intent & BARRIER for seat in self._control.seats):
+            self._release()  # the cut stays due, and they park again after the barrier
+        elif now - self._parked_since > self._patience and not self._stop_by:
+            absent = set(range(len(self._workers))) - self._waiting.keys() - self._finished.keys()
+            self._late = {rank: self._control.seats[rank].clock for rank in sorted(absent)}
+            reason = f"{_listed(list(self._late))} ended no step in {self._patience:.0f} s"
+            self._launcher.send(Notice(f"a checkpoint or snapshot is put off: {reason}"))
+            board.cut_wanted, board.next_cut, self._patience = 0, NEVER, 2 * self._patience
+            self._release()
 
-    def _postpone(self) -> None:
-        self._control.board.cut_wanted = 0
-        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
-        self._set_marks(self._control.steps)
-        self._release()
+    def _retry_once_the_late_move(self) -> None:
+        seats = self._control.seats
+        if all(seats[rank].clock != clock or rank in self._finished for rank, clock in self._late.items()):
+            self._late, self._control.board.next_cut = {}, min(self._checkpoint_step, self._snapshot_step)
 
     def _set_marks(self, steps: int) -> None:
         self._checkpoint_step, self._snapshot_step = marks(self._settings, steps)
@@ -177,7 +188,7 @@ class _Scheduler:
 
     def _end(self, cut: Cut, saved: bool, stopped: bool = False) -> None:
         self._await_server()
-        self._launcher.send(("ended", cut, saved, stopped))
+        self._launcher.send(Ending(cut, saved, stopped))
         wait_for_the_end()
 
 

@@ -79,20 +79,25 @@ class _Keeper:
             self._said.add(topic)
             self._launcher.send(Notice(f"{topic}: {error}"))
 
+    def _say_no_room(self, error: Exception) -> None:
+        on_disk = "workers pause while checkpoints are written"
+        outcome = on_disk if self._plan.settings.out else "a restart would go further back"
+        self._say_once(f"no room for a recovery snapshot, so {outcome}", error)
+
     def prepare(self) -> None:
         """Takes the memory for the next cut now, so that workers pause only for the copy."""
         try:
             self._cuts.prepare(self._tables)
         except SharedMemoryError as error:
-            self._say_once("no room for a recovery snapshot, so workers pause while checkpoints are written", error)
+            self._say_no_room(error)
 
     def snapshot(self) -> None:
         try:
             self._store.prepare()
             with self._control.standing_still():
                 started = time.monotonic()
-                self._store.put(self._control.steps)
-            Desk(self._plan.segments).pause = time.monotonic() - started
+                self._store.put(self._store.next_iteration(), self._control.steps)
+            Desk(self._plan.segments).rest_after(time.monotonic() - started)
         except SharedMemoryError as error:
             self._say_once("no room for a snapshot", error)
 
@@ -103,8 +108,10 @@ class _Keeper:
         except SharedMemoryError as error:
             if not self._plan.settings.out and cut.best and cut.best.number == cut.number:
                 raise  # nothing else could hold the best model
-            self._say_once("no room for a recovery snapshot, so workers pause while checkpoints are written", error)
+            self._say_no_room(error)
             self._save(cut, self._tables)
+            if self._plan.settings.out:
+                self._cuts.drop()
             self._scheduler.send(("copied",))
         else:
             self._scheduler.send(("copied",))

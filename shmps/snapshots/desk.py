@@ -6,13 +6,15 @@ from shmps.memory import FIRST_OFFSET, Arena
 from shmps.segments import Segments
 from shmps.structs import Struct
 
+_REST = 10  # times a snapshot's pause, during which other programs make do with that snapshot
+
 
 class _Tickets(Struct):
     """A ticket is the time of asking, in nanoseconds."""
 
     asked: int  # by readers
     answered: int  # by the scheduler
-    pause: float  # by the server: how long the last snapshot held up the workers
+    rest_until: float  # by the server
 
 
 class Desk:
@@ -21,12 +23,11 @@ class Desk:
         self._tickets = _Tickets.at(self._arena.base + FIRST_OFFSET)
 
     @property
-    def pause(self) -> float:
-        return self._tickets.pause
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._tickets.rest_until
 
-    @pause.setter
-    def pause(self, seconds: float) -> None:
-        self._tickets.pause = seconds
+    def rest_after(self, pause: float) -> None:
+        self._tickets.rest_until = time.monotonic() + _REST * pause
 
     def waiting_ticket(self) -> int:
         asked = self._tickets.asked
@@ -37,7 +38,7 @@ class Desk:
 
     def ask(self) -> bool:
         """Waits for a snapshot that is no older than this call. Gives False if the job ends first."""
-        ticket = time.time_ns()
+        ticket = time.monotonic_ns()
         while self._tickets.answered < ticket:
             self._tickets.asked = max(ticket, self._tickets.asked)
             if not self._segments.is_alive():

@@ -61,6 +61,11 @@ class Cuts:
                 self._arenas[f"cut-{number}"] = self.open(number)
                 self._rename(f"cut-{number}", "spare")
 
+    def drop(self) -> None:
+        """Frees them all, for when a newer one is on disk."""
+        self._arenas.clear()
+        self._segments.remove("spare", *(f"cut-{number}" for number in self.numbers()))
+
     def _rename(self, old: str, new: str) -> None:
         os.rename(self._segments.path(old), self._segments.path(new))
         self._arenas[new] = self._arenas.pop(old)

@@ -6,13 +6,17 @@ otherwise just unlinks it, so the memory goes when the last reader lets go or di
 
 import fcntl
 import os
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from shmps.errors import InputError
-from shmps.memory import FIRST_OFFSET, Arena
+from shmps.memory import FIRST_OFFSET, Arena, require_room
 from shmps.segments import Segments
 from shmps.snapshots.snapshot import Snapshot
 from shmps.tables.image import Image
+from shmps.tables.specs import as_float32
+from shmps.tables.storage import run_chores
 
 
 def held(segments: Segments) -> dict[int, int]:
@@ -56,7 +60,11 @@ class Store:
             self._segments.remove("filling")
             if len(numbers) >= self._keep > 1:  # the newest always stays readable
                 self._filling = self._reclaim(numbers[0])
-        self._filling = self._filling or Arena.create(self._segments.path("filling"))
+        if self._filling is None:
+            # However many snapshots readers hold, keyed tables keep the room to double.
+            keyed = [storage for storage in self._tables.tables.values() if storage.form.kind == "keyed"]
+            require_room(self._tables.bytes_of_weights() + sum(storage.size().bytes for storage in keyed))
+            self._filling = Arena.create(self._segments.path("filling"))
         self._filling.clear()
         self._filling.extend(FIRST_OFFSET + self._tables.bytes_of_weights())
         return self._filling
@@ -74,14 +82,43 @@ class Store:
         fcntl.flock(arena.descriptor, fcntl.LOCK_UN)
         return arena
 
-    def put(self, step: int) -> int:
-        """Copies the tables, which must stand still, as the next iteration. Gives its number."""
-        arena, numbers = self.prepare(), self._segments.numbers("snapshot")
-        iteration = numbers[-1] + 1 if numbers else 0 if step == 0 else 1
-        self._tables.copy_weights({"step": step, "iteration": iteration}, arena)
+    def next_iteration(self) -> int:
+        """Iteration 0 is for the initial weights."""
+        return max(self._segments.numbers("snapshot"), default=0) + 1
+
+    def put(self, iteration: int, step: int, weights: Mapping[str, Any] | None = None) -> None:
+        """Stores an array for each table, or else copies the tables, which must then stand still."""
+        newest = max(self._segments.numbers("snapshot"), default=-1)
+        if iteration <= newest:
+            raise InputError(f"the next iteration must be at least {newest + 1}, not {iteration}")
+        arrays = None if weights is None else self._checked(weights)
+        arena, facts = self.prepare(), {"step": step, "iteration": iteration}
+        if arrays is None:
+            self._tables.copy_weights(facts, arena)
+        else:
+            forms = {name: storage.form.weights_only() for name, storage in self._tables.tables.items()}
+            copies = Image.create(arena, forms, 1, self._tables.facts | facts).tables
+            run_chores(chore for name, array in arrays.items() for chore in copies[name].load({"weights": array}))
         self._segments.path("filling").rename(self._segments.path(f"snapshot-{iteration}"))
         self._arenas[iteration], self._filling = arena, None
         for older in self._segments.numbers("snapshot")[: -self._keep]:
             self._segments.remove(f"snapshot-{older}")
             self._arenas.pop(older, None)
-        return iteration
+
+    def _checked(self, weights: Mapping[str, Any]) -> dict[str, Any]:
+        tables, arrays = self._tables.tables, {}
+        if not weights:
+            raise InputError("the model is empty")
+        for name in (*weights, *tables):
+            if name not in tables or name not in weights:
+                raise InputError(f"the model {'lacks the' if name in tables else 'has an unknown'} tensor {name!r}")
+        for name, storage in tables.items():
+            if storage.form.kind == "keyed":
+                raise InputError(f"table {name!r} is keyed, so an array cannot stand for it")
+            try:
+                arrays[name] = as_float32(weights[name])
+            except (TypeError, ValueError):
+                raise InputError(f"tensor {name!r} must be an array of real numbers") from None
+            if arrays[name].shape != storage.form.shape:
+                raise InputError(f"tensor {name!r} must have shape {storage.form.shape}, not {arrays[name].shape}")
+        return arrays

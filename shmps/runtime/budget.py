@@ -1,0 +1,61 @@
+"""The shared memory that a job needs, checked and stated before it starts."""
+
+from collections.abc import Callable, Mapping
+
+from shmps.memory import require_room
+from shmps.settings import JobSettings
+from shmps.tables.image import STORAGES, sparse_shards
+from shmps.tables.records import INDEX_BYTES_PER_ID
+from shmps.tables.specs import Form
+
+_WORTH_STATING = 64 << 20  # bytes
+_CUTS = 2  # the newest, and the one being filled
+
+
+def table_bytes(forms: Mapping[str, Form], workers: int, rows: Mapping[str, int]) -> int:
+    """`rows` is what each keyed table starts with."""
+    return sum(
+        STORAGES[form.kind].bytes_needed(form, sparse_shards(workers))
+        + (rows.get(name, 0) * _bytes_an_id(form) if form.kind == "keyed" else 0)
+        for name, form in forms.items()
+    )
+
+
+def _bytes_an_id(form: Form) -> int:
+    return form.row_bytes + INDEX_BYTES_PER_ID
+
+
+def check_and_state(
+    forms: Mapping[str, Form],
+    rows: Mapping[str, int],
+    arguments: int,
+    settings: JobSettings,
+    say: Callable[[str], None],
+) -> None:
+    """Only the tables, gradients and arguments must fit. A job can do without the copies."""
+    workers, weights = settings.workers or 1, {name: form.weights_only() for name, form in forms.items()}
+    tables, snapshot = table_bytes(forms, workers, rows), table_bytes(weights, workers, rows)
+    gradients = workers * table_bytes({name: form for name, form in weights.items() if form.kind == "dense"}, 1, {})
+    require_room(tables + gradients + arguments)
+    cuts = _CUTS * bool(settings.out or settings.restarts)
+    parts = {
+        "tables": tables,
+        "gradients": gradients,
+        "arguments": arguments,
+        "recovery": cuts * tables,
+        "snapshots": settings.keep_snapshots * snapshot * bool(settings.snapshot_every),
+    }
+    said = []
+    if (cuts or settings.snapshot_every) and (total := sum(parts.values())) > _WORTH_STATING:
+        listed = ", ".join(f"{name} {_shown(size)}" for name, size in parts.items() if size > total / 200)
+        said.append(f"{_shown(total)} ({listed})")
+        said += [f"{_shown(tables)} more to keep a best checkpoint"] if cuts else []
+        said += [] if settings.snapshot_every else [f"{_shown(snapshot)} for each snapshot that readers ask for"]
+    if cuts and (growth := [_bytes_an_id(form) for form in forms.values() if form.kind == "keyed"]):
+        said.append(f"up to {(2 + cuts) * max(growth):,} bytes for each new id, with the copies for recovery")
+    if said:
+        say(f"shared memory: {'; '.join(said)}")
+
+
+def _shown(size: int) -> str:
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"

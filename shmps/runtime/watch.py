@@ -1,0 +1,77 @@
+"""The launcher's ear: it takes the children's messages, and notices their deaths."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import wait
+from typing import Any, cast
+
+from shmps.errors import JobStoppedError, ProcessDiedError, ShmpsError
+from shmps.runtime.child import Failure
+from shmps.runtime.events import Ending, Logged, Notice
+from shmps.runtime.processes import Child, Crew
+from shmps.runtime.result import Metrics
+
+_TICK = 0.02
+
+
+class RemoteTraceback(Exception):
+    """The cause of an exception that was raised in another process."""
+
+
+class Watch:
+    """What it has heard lasts through restarts."""
+
+    def __init__(self, workers: int, on_event: Callable[[Logged | Notice], None]) -> None:
+        self.returns: list[bytes | None] = [None] * workers
+        self.metrics, self._on_event = Metrics(), on_event
+        self.stop_asked, self.abort_asked = threading.Event(), threading.Event()
+
+    def until_the_end(self, crew: Crew) -> Ending:
+        """After the scheduler's last message the tables stand still, so a death no longer matters."""
+        links: dict[Any, Child] = {child.link: child for child in crew.children}
+        ending, told, gone = None, False, set()
+        while (ready := wait(list(links), 0 if ending else _TICK)) or not ending:
+            if self.abort_asked.is_set():
+                raise JobStoppedError("the job was stopped at once, with no new checkpoint")
+            if self.stop_asked.is_set() and not told:
+                with suppress(OSError):
+                    crew.scheduler.link.send("stop")
+                told = True
+            for link in ready:
+                try:
+                    message = links[link].link.recv()
+                except (EOFError, OSError):
+                    child = links.pop(link)
+                    if not ending and link not in gone:
+                        raise ProcessDiedError(child.cause_of_death()) from None
+                    continue
+                if isinstance(message, Ending):
+                    ending = message
+                elif message == ("gone",):
+                    gone.add(link)
+                else:
+                    self._hear(links[link], message)
+        return ending
+
+    def _hear(self, child: Child, message: Any) -> None:
+        if isinstance(message, Failure):
+            raise _revive(message, child.name)
+        if isinstance(message, Logged):
+            self.metrics.add(message)
+        if isinstance(message, Logged | Notice):
+            self._on_event(message)
+        else:
+            _, self.returns[child.rank] = message
+
+
+def _revive(failure: Failure, name: str) -> BaseException:
+    try:
+        error = pickle.loads(failure.pickled)
+    except Exception:
+        error = RuntimeError(failure.summary)
+    if not isinstance(error, Exception):  # such as SystemExit, which would end the host
+        error = ShmpsError(f"{name} raised {failure.summary}")
+    error.__cause__ = RemoteTraceback(f"in {name}:\n{failure.traceback}")
+    return cast(BaseException, error)
