@@ -45,7 +45,7 @@ class Worker:
         self.rank, self.count, self.seed = session.context.rank, session.plan.workers, session.plan.settings.seed
         self.steps, self.state = record.get("steps", 0), record.get("state", {})
         self._session, self._launcher, self._scheduler, self._record = session, launcher, scheduler, record
-        self._dealer = Dealer(self.rank, self.count, self.seed, record.get("batches"))
+        self._dealer = Dealer(self.rank, self.count, self.seed, record.get("batches"), self._progress)
         self._ports: dict[str, Port] = {
             name: (DensePort if storage.form.kind == "dense" else SparsePort)(session, name, number)
             for number, (name, storage) in enumerate(session.image.tables.items())
@@ -101,7 +101,8 @@ class Worker:
         ids = name if ids is None and isinstance(name, Mapping) else ids
         outs = self._each(route, names, out)
         results = route.pull(kind, outs, *(self._each(route, names, given) for given in (ids, offsets, pool)))
-        return out if results is outs and len(out) == len(names) else dict(zip(names, results, strict=True))
+        whole = results is outs and type(out) is dict and len(out) == len(names)
+        return out if whole else dict(zip(names, results, strict=True))
 
     def push(
         self, name: str | Mapping[str, Any], grad: Any = None, ids: Any = None, *, offsets: Any = None, pool: Any = None
@@ -122,7 +123,11 @@ class Worker:
 
     def step(self, weight: float = 1) -> None:
         """Ends this worker's step, and waits as the mode says. In sync mode `weight` is its share of the mean."""
-        if not (_LEAST_WEIGHT <= weight <= _MOST_WEIGHT or weight == 0):
+        try:
+            sound, weight = _LEAST_WEIGHT <= weight <= _MOST_WEIGHT or weight == 0, float(weight)
+        except (TypeError, ValueError):
+            sound = False
+        if not sound:
             raise self._refusal(
                 f"a step's weight must be 0, or from {_LEAST_WEIGHT:g} to {_MOST_WEIGHT:g}, not {weight!r}"
             )
@@ -141,9 +146,11 @@ class Worker:
         if self._mirrors:
             self._refresh_mirrors()
 
-    def batches(self, rows: int, size: int, epochs: int = 1, shuffle: bool = True) -> Iterator[NDArray[np.int64]]:
+    def batches(
+        self, rows: int, size: int, epochs: int = 1, shuffle: bool = True, *, call: int | None = None
+    ) -> Iterator[NDArray[np.int64]]:
         """This worker's share of each batch of `size` row numbers. A share may be empty."""
-        return self._dealer.batches(rows, size, epochs, shuffle)
+        return self._dealer.batches(rows, size, epochs, shuffle, call)
 
     def gradient(self, name: str) -> Floats:
         """A dense table's shared gradient buffer. Fill it and push it: nothing is copied."""
@@ -187,7 +194,11 @@ class Worker:
 
     def set_lr(self, name: str, lr: float) -> None:
         """Replaces a table's learning rate or schedule from its next update on. Workers that call it must agree."""
-        self._port(name, Port, "set_lr").storage.header.lr = checked_rate(lr)
+        port = self._port(name, Port, "set_lr")
+        try:
+            port.storage.header.lr = checked_rate(lr)
+        except InputError as error:
+            raise port.refusal(str(error)) from None
 
     def size(self, name: str) -> Size:
         """A table's rows, and the bytes that it takes with its state and index."""
@@ -195,7 +206,11 @@ class Worker:
 
     def log(self, **values: float) -> None:
         """Reports numbers. The result's `metrics` has their mean over the workers, for each step."""
-        self._launcher.send(Logged(self.rank, self.steps, {name: float(value) for name, value in values.items()}))
+        try:
+            numbers = {name: float(value) for name, value in values.items()}
+        except (TypeError, ValueError) as error:
+            raise self._refusal(f"log takes one number for each of {', '.join(values)}: {error}") from None
+        self._launcher.send(Logged(self.rank, self.steps, numbers))
 
     def barrier(self) -> None:
         """Waits until every live worker has called it. Meanwhile this worker sits out the others' steps."""
@@ -289,6 +304,11 @@ class Worker:
             self._do_chores()
         return self._meet(self._context, intent, weight)
 
+    def _progress(self) -> object:
+        from shmps.checkpoints import plain
+
+        return self.steps, plain.dumps(self.state)
+
     def _encode(self, skip: bool = False) -> bytes | None:
         if not self._session.plan.resumable:
             return None
@@ -307,8 +327,7 @@ class Worker:
     def _finish(self) -> None:
         """A resumed job runs this worker's function again, to end at once, unless that would repeat a push."""
         skip = self._pushed or self._record.get("skip", False)
-        if self._dealer.is_behind and not skip:
-            raise self._refusal("a resumed function must call batches() as often as before, and it has skipped calls")
+        self._dealer.check_finished()
         try:
             farewell = ("finished", self._encode(skip))
         except InputError:
