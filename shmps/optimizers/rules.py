@@ -27,6 +27,7 @@ LANES = 16
 GRADIENT_LIMIT = 1.8446742e19  # the largest float32 whose square is finite
 _TINY = 1e-30
 _AHEAD = 10  # rows to prefetch
+RUN_AHEAD = 4096  # bytes to prefetch along a long run: the hardware starts anew at each page
 
 
 class Hyper(Struct):
@@ -153,6 +154,20 @@ def _update_lanes(item: Item, at: int, gap: int, row_state: Any, h: Hyper, like:
 
 
 @helper
+def _prefetch_lanes(item: Item, at: int, gap: int) -> None:
+    prefetch(item.weights + at)
+    if STATES > 0:
+        prefetch(item.state + at)
+    if STATES > 1:
+        prefetch(item.state + gap + at)
+    prefetch(item.gradient + at)
+    link = item.next
+    while link:
+        prefetch(Item.at(link).gradient + at)
+        link = Item.at(link).next
+
+
+@helper
 def _feed_row_state(item: Item, whole: int, dim: int, h: Hyper) -> Any:
     squares = zeros(LANES)
     for at in range(0, whole, 4 * LANES):
@@ -192,6 +207,8 @@ def update(items: int, count: int, dim: int, gap: int, stride: int, hyper: int) 
             row_state = _feed_row_state(item, whole, dim, h) if ROWWISE else np.float32(0)
             at = 0
             while at < whole:
+                if at + RUN_AHEAD < whole:
+                    _prefetch_lanes(item, at + RUN_AHEAD, gap)
                 _update_lanes(item, at, gap, row_state, h, zeros(LANES))
                 at += 4 * LANES
             if TAIL:

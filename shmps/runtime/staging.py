@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from shmps.kernels import Struct, helper, kernel, pointer
+from shmps.kernels import Struct, helper, kernel, pointer, prefetch
 from shmps.kernels.primitives import fence
 from shmps.kernels.vectors import Vector, load, peak, store, stream, widest, zeros
-from shmps.optimizers.rules import GRADIENT_LIMIT, LANES
+from shmps.optimizers.rules import GRADIENT_LIMIT, LANES, RUN_AHEAD
 from shmps.runtime.session import Context, reservoir_of
 from shmps.tables.apply import STREAMING_BYTES
 from shmps.tables.records import Request
@@ -85,12 +85,14 @@ def _take(buffer: int, source: int, size: int, action: int) -> bool:
     largest, rest, at = zeros(LANES), zeros(1), 0
     if action == _STREAM:
         while at + 64 <= size:
+            prefetch(source + at + RUN_AHEAD)
             values = load(source + at, largest)
             stream(buffer + at, values)
             largest, at = widest(largest, values), at + 64
         fence()
         action = _COPY
     while at + 64 <= size:
+        prefetch(source + at + RUN_AHEAD)
         largest, at = _take_lanes(buffer + at, source + at, action, largest), at + 64
     while at < size:
         rest, at = _take_lanes(buffer + at, source + at, action, rest), at + 4

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from shmps.kernels import helper, kernel, pointer
+from shmps.kernels import helper, kernel, pointer, prefetch
 from shmps.kernels.primitives import address, atomic_load, call, clear_bytes, copy_bytes, fence, field, local
 from shmps.kernels.vectors import load, stream, zeros
-from shmps.optimizers.rules import LANES, Hyper, Item
+from shmps.optimizers.rules import LANES, RUN_AHEAD, Hyper, Item
 from shmps.tables.index import BLOCK_BITS, FIND, TRAIN, first_values, row_of
 from shmps.tables.records import FIXED, PULL, Header, Part, Request, Shard, Table
 from shmps.tables.rows import find_slot, scratch, slots_for
@@ -84,6 +84,7 @@ def read_dense(table: Table, shard: int, target: int) -> None:
         copy_bytes(target + first, table.data + first, aligned - first)
         first = aligned
         while first + 64 <= end:
+            prefetch(table.data + first + RUN_AHEAD)
             stream(target + first, load(table.data + first, zeros(LANES)))
             first += 64
         fence()
