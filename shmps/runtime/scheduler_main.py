@@ -94,6 +94,7 @@ class _Scheduler:
             board.cut_wanted = 1
             if not self._settings.out or now > self._stop_by:
                 self._order("freeze")
+                self._await_server()  # or the weights could be of a later step than the cut says
                 self._end(self._make_cut({}), saved=False, stopped=True)
         elif not self._orders:
             if self._by_time and now >= self._next_checkpoint and not (board.cut_wanted or self._late):

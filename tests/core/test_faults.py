@@ -16,6 +16,19 @@ from shmps.linux import SHARED_MEMORY
 COUNTER = {"n": shmps.Dense(())}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def events_of_a_stalled_job():
+    """Its notice takes ten seconds, which pass during the other tests."""
+
+    def train(worker):
+        time.sleep(1000 * (worker.rank == 1))
+        worker.barrier()
+
+    events = queue.Queue()
+    with shmps.start(train, {}, workers=3, on_event=lambda event: "waited" in event.text and events.put(event)):
+        yield events
+
+
 def stepping_forever():
     def train(worker):
         worker.barrier()
@@ -69,20 +82,11 @@ def test_odd_endings_are_named(function, kind, named):
 def test_a_death_ends_the_job_within_two_seconds_and_is_named(name, mode):
     events = queue.Queue()
     with shmps.start(stepping_forever(), COUNTER, workers=2, servers=2, mode=mode, on_event=events.put) as job:
-        events.get(timeout=60)
+        while not hasattr(events.get(timeout=60), "values"):  # a first launch also has notices
+            pass
         os.kill(job.pids[name], signal.SIGKILL)
         with pytest.raises(shmps.ProcessDiedError, match=f"{name} .*SIGKILL"):
             job.wait(2)
-
-
-def test_a_stalled_job_says_whom_it_waits_for():
-    def train(worker):
-        time.sleep(100 * (worker.rank == 1))
-        worker.barrier()
-
-    events = queue.Queue()
-    with shmps.start(train, {}, workers=3, on_event=events.put):
-        assert re.fullmatch(r"workers 0, 2 waited \d+ s for worker 1", events.get(timeout=60).text)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
@@ -143,3 +147,7 @@ def test_too_little_shared_memory_is_an_error_that_gives_the_bytes():
         pytest.skip("mounting a private /dev/shm is not permitted here")
     done = subprocess.run([*confined, sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True)
     assert re.fullmatch(r"(.* [\d,]+ (more )?bytes are needed.*--shm-size\n){5}\[\]\n", done.stdout), done
+
+
+def test_a_stalled_job_says_whom_it_waits_for(events_of_a_stalled_job):
+    assert re.fullmatch(r"workers 0, 2 waited \d+ s for worker 1", events_of_a_stalled_job.get(timeout=60).text)
