@@ -140,12 +140,20 @@ def read_key(key: str, value: Any, folder: str) -> tuple[str, Any]:
 
 def train(**settings: Any) -> "shmps.Result":
     """Train a built-in model. The keywords are the flags of `shmps launch`, with `start_from` for `--from`."""
+    return launch_training(settings, wants_weights=True)
+
+
+def launch_training(settings: Mapping[str, Any], wants_weights: bool) -> "shmps.Result":
     training, data, job = group_settings({"restarts": BUILT_IN_RESTARTS, **settings})
     if not training.train:
         raise InputError("there is nothing to train on: give --train FILE")
-    from shmps.models.training import train_model
+    from shmps.runtime.processes import Crew
 
-    return train_model(training, data, job)
+    # The children start up while this process imports NumPy and reads its sample of the data.
+    with Crew(job.resolved(), modules=("shmps.models.loop", "numpy.random")) as crew:
+        from shmps.models.training import train_model
+
+        return train_model(training, data, job, _crew=crew, _wants_weights=wants_weights)
 
 
 def launch_function(function: str, tables: Any = None, **settings: Any) -> "shmps.Result":

@@ -1,5 +1,7 @@
 """The `shmps` command. Each subcommand imports what it needs, so that `--help` and mistakes are answered at once."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -39,7 +41,7 @@ def launch(job: str | None, **flags: Any) -> None:
     elif settings.get("train") and "out" not in settings:
         raise InputError("the model needs a folder to be saved in: give --out RUN")
     else:
-        config.train(**settings)
+        config.launch_training(settings, wants_weights=False)
 
 
 @commands.command()
@@ -115,6 +117,9 @@ def export(run: str, out: str) -> None:
 
 def main() -> None:
     """An error that shmps raises on purpose is one line. Any other is a bug, and keeps its traceback."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin while the workers start
+    gc.set_threshold(100_000)  # most of what this process makes is modules, which are never garbage
+    atexit.register(gc.freeze)
     try:
         sys.exit(commands.main(prog_name="shmps", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

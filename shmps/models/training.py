@@ -24,7 +24,7 @@ from shmps.runtime.launcher import job_kernels
 from shmps.settings import JobSettings
 
 
-def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings) -> "shmps.Result":
+def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings, **options: Any) -> "shmps.Result":
     """Train a built-in model, and tell how it goes on standard error."""
     started = time.perf_counter()
     job = job.resolved()
@@ -51,6 +51,7 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
             kernels=kernels,
             about=about.to_json(),
             on_event=progress,
+            **options,
             **msgspec.structs.asdict(job),
         )
         progress.say(conclude(about, model, job, result.returns[0], time.perf_counter() - started))

@@ -1,5 +1,6 @@
 """The start of every child process. It imports little, since the scheduler needs little."""
 
+import gc
 import importlib
 import os
 import signal
@@ -66,7 +67,7 @@ def wait_for_the_end() -> NoReturn:
         time.sleep(60)
 
 
-def main(role: str, rank: int, to_launcher: Connection, others: list[Connection]) -> None:
+def main(role: str, rank: int, to_launcher: Connection, others: list[Connection], modules: tuple[str, ...]) -> None:
     parent = parent_process()
     assert parent is not None
     os.set_inheritable(parent.sentinel, False)
@@ -74,11 +75,15 @@ def main(role: str, rank: int, to_launcher: Connection, others: list[Connection]
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     launcher = Link(to_launcher)
     try:
-        run = importlib.import_module(f"shmps.runtime.{role}_main").run  # while the launcher still prepares the job
+        # These come while the launcher still prepares the job. They make no garbage, so collecting would only delay.
+        gc.disable()
+        own, *_ = (importlib.import_module(name) for name in (f"shmps.runtime.{role}_main", *modules))
+        gc.freeze()
+        gc.enable()
         plan = launcher.receive()
         if plan.settings.out:
             _checkpoint_on_sigterm(plan.open_control())
-        run(plan, rank, launcher, *map(Link, others))
+        own.run(plan, rank, launcher, *map(Link, others))
     except BaseException as error:
         launcher.fail(error)
 

@@ -12,6 +12,7 @@ from shmps.kernels import Kernel
 from shmps.runtime import payload
 from shmps.runtime.events import Logged, Notice
 from shmps.runtime.launcher import Launcher
+from shmps.runtime.processes import Crew
 from shmps.runtime.result import Result
 from shmps.settings import JobSettings
 from shmps.snapshots import store
@@ -117,14 +118,19 @@ def start(
     kernels: Iterable[Kernel[Any, Any]] = (),
     about: Any = None,
     on_event: Callable[[Logged | Notice], None] | None = None,
+    _crew: Crew | None = None,
+    _wants_weights: bool = True,
     **settings: Any,
 ) -> Job:
     """As `launch`, without waiting."""
+    # The command line starts its processes before it reads any data, and has no use for a copy of the weights.
     if payload.unpacking:
         raise InputError('a module launches a job as it is imported: put that under `if __name__ == "__main__":`')
     resolved, specs = JobSettings.checked(**settings).resolved(), check_tables(tables)
-    launcher = Launcher(payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice)
-    launcher.begin()
+    launcher = Launcher(
+        payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice, _wants_weights
+    )
+    launcher.begin(_crew)
     return Job(launcher)
 
 

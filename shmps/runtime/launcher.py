@@ -63,7 +63,9 @@ class Launcher:
         kernels: Iterable[Kernel[Any, Any]],
         about: Any,
         on_event: Callable[[Logged | Notice], None],
+        wants_weights: bool,
     ) -> None:
+        self._wants_weights = wants_weights
         self._payload, self._specs, self._settings, self._about = payload, specs, settings, about
         self._kernels, self._on_event = [*kernels, *job_kernels(specs, settings)], on_event
         self._workers, self._cpus = settings.workers or 1, usable_cpus()
@@ -77,7 +79,7 @@ class Launcher:
     def _say(self, text: str) -> None:
         self._on_event(Notice(text))
 
-    def begin(self) -> None:
+    def begin(self, crew: Crew | None) -> None:
         with ExitStack() as stack:
             self.segments = OwnedSegments()
             stack.callback(self.segments.close)
@@ -87,7 +89,7 @@ class Launcher:
             if self._folder:
                 stack.enter_context(self._folder.claimed(self.segments.job, settings.resume, settings.overwrite))
             self._find_origin()
-            self._hire()
+            self._hire(crew)
             stack.callback(lambda: self._crew.end())
             build(self._kernels, self._say)
             self._store_payload()
@@ -108,8 +110,8 @@ class Launcher:
             self._say(f"{settings.out} has no checkpoint yet, so the run starts from the beginning")
         budget.check_and_state(forms, self._origin.rows(), self._payload.size, settings, self._say)
 
-    def _hire(self) -> None:
-        self._crew = Crew(self._workers, self._settings.servers or 1, self._settings.threads or 1)
+    def _hire(self, crew: Crew | None = None) -> None:
+        self._crew = crew or Crew(self._settings)
         self.pids = {child.name: cast(int, child.pid) for child in self._crew.children}
 
     def _store_payload(self) -> None:
@@ -214,6 +216,8 @@ class Launcher:
         )
 
     def _model(self, cut: Cut) -> Snapshot:
+        if not self._wants_weights:
+            return Snapshot.of({}, {}, {"step": cut.step, "about": self._identity["about"]})
         if cut.best is None:
             return Snapshot(Image.open(self._tables).copy_weights({"step": cut.step}))
         if (number := cut.best.number) in self._cuts.numbers():

@@ -10,10 +10,11 @@ from multiprocessing import popen_spawn_posix, reduction, spawn
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.context import SpawnProcess, set_spawning_popen
 from multiprocessing.util import Finalize
-from typing import Any, cast
+from typing import Any, Self, cast
 
 from shmps.runtime import child
 from shmps.segments import hold, release
+from shmps.settings import JobSettings
 
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -74,10 +75,12 @@ def _close(lifeline: int, sentinel: int) -> None:
 class Child(SpawnProcess):
     _Popen = staticmethod(_Spawn)
 
-    def __init__(self, role: str, rank: int, threads: int, others: list[Connection]) -> None:
+    def __init__(
+        self, role: str, rank: int, threads: int, others: list[Connection], modules: tuple[str, ...] = ()
+    ) -> None:
         ours, theirs = Pipe()
         name = role if role == "scheduler" else f"{role} {rank}"
-        super().__init__(target=child.main, name=name, args=(role, rank, theirs, others))
+        super().__init__(target=child.main, name=name, args=(role, rank, theirs, others, modules))
         self.role, self.rank, self.threads = role, rank, threads
         with theirs:
             self.start()
@@ -106,12 +109,14 @@ class Child(SpawnProcess):
 class Crew:
     """A scheduler, the servers and the workers. The scheduler has a pipe to each worker and to the first server."""
 
-    def __init__(self, workers: int, servers: int, threads: int) -> None:
+    def __init__(self, settings: JobSettings, modules: tuple[str, ...] = ()) -> None:
+        """The workers import `modules` while they wait for the job."""
+        workers, servers, threads = settings.workers or 1, settings.servers or 1, settings.threads or 1
         self.children: list[Child] = []
         pipes = [Pipe() for _ in range(workers + 1)]
         try:
             for rank in range(workers):
-                self.children.append(Child("worker", rank, threads, [pipes[rank + 1][1]]))
+                self.children.append(Child("worker", rank, threads, [pipes[rank + 1][1]], modules))
             for rank in range(servers):
                 self.children.append(Child("server", rank, 1, [] if rank else [pipes[0][1]]))
             self.scheduler = Child("scheduler", 0, 1, [end for end, _ in pipes])
@@ -123,6 +128,12 @@ class Crew:
             for pipe in pipes:
                 for end in pipe:
                     end.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.end()
 
     def end(self, grace: float = 0) -> None:
         """Workers get `grace` seconds to exit by themselves, flushing their files and joining their children."""
