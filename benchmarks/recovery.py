@@ -3,7 +3,7 @@
 A pause is the longest time between two steps while a copy is taken. A snapshot copies the weights and a checkpoint the
 optimizer's state too; each stands beside one plain copy of as many bytes, between buffers that were already touched.
 The first ones also wait for new memory. Recovery lasts from a worker's SIGKILL to the first log of steps.
-Throughput is over a whole run, with default checkpoints to disk and with none; the final save is not in it.
+Throughput is from the first step until the first default checkpoint, the dearest, is on disk.
 """
 
 import os
@@ -18,10 +18,11 @@ import numpy as np
 
 import shmps
 from benchmarks.harness import Comparison, Figures, Trial
+from shmps.checkpoints.folder import RunFolder
 from shmps.runtime.events import Logged
 
 WIDTH, BATCH = 16, 2000
-MODEL_BYTES, RUN_SECONDS = 2_000_000_000, 100
+MODEL_BYTES, UNSAVED_SECONDS = 2_000_000_000, 60
 COPIES = 5  # of each kind. The first three snapshots and two checkpoints take new memory
 RECOVERY_ALLOWANCE = 3.0
 
@@ -51,8 +52,9 @@ class Log(list[Logged]):
             self.append(event)
 
     def next(self) -> Logged:
-        count = len(self)
+        count, deadline = len(self), time.monotonic() + 120
         while len(self) == count:
+            assert time.monotonic() < deadline, "the job makes no steps"
             time.sleep(0.005)
         return self[count]
 
@@ -80,7 +82,7 @@ def cuts_and_recovery(size: int) -> Figures:
         while max(segments.numbers("cut"), default=0) == max(before, default=0):
             time.sleep(0.005)
 
-    log, options = Log(), {"workers": 2, "restarts": 1, "checkpoint_seconds": 0.3}
+    log, options = Log(), {"workers": 2, "restarts": 1, "checkpoint_seconds": 0.1}
     with shmps.start(loop, tables(size), args=(size,), on_event=log.hear, **options) as job:
         segments = job._launcher.segments
         gaps = [log.longest_gap(next_cut) for _ in range(COPIES)]
@@ -92,13 +94,15 @@ def cuts_and_recovery(size: int) -> Figures:
     return {"s first checkpoint": gaps[0], "s checkpoint": statistics.median(gaps[2:]), "s recovery": recovery}
 
 
-def throughput(size: int, seconds: float, checkpoints: bool) -> Figures:
+def throughput(size: int, checkpoints: bool) -> Figures:
     log = Log()
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         options = {"workers": 2, "out": folder if checkpoints else None}
         with shmps.start(loop, tables(size), args=(size,), on_event=log.hear, **options):
             first = log.next()
-            time.sleep(seconds)
+            time.sleep(0 if checkpoints else UNSAVED_SECONDS)
+            while checkpoints and not RunFolder(folder).numbers():
+                time.sleep(0.1)
             last = log.next()
     return {"steps/s": (last.step - first.step) / (last.values["time"] - first.values["time"])}
 
@@ -120,12 +124,12 @@ def plain_copy(size: int) -> Figures:
 
 
 def comparisons(quick: bool) -> list[Comparison]:
-    size, seconds = (MODEL_BYTES // 10, 35) if quick else (MODEL_BYTES, RUN_SECONDS)
+    size = MODEL_BYTES // 10 if quick else MODEL_BYTES
     copy, allowed = Trial("plain copy", plain_copy, (size,)), Trial("3 s and a plain copy", plain_copy, (size,))
     readers, cuts = Trial("shmps", snapshots, (size,)), Trial("shmps", cuts_and_recovery, (size,))
     saving, unsaved = (
-        Trial("shmps", throughput, (size, seconds, True)),
-        Trial("no checkpoints", throughput, (size, seconds, False)),
+        Trial("shmps", throughput, (size, True)),
+        Trial("no checkpoints", throughput, (size, False)),
     )
     return [
         Comparison("recovery/snapshot", "s snapshot", readers, copy, floor=1.5),

@@ -22,6 +22,8 @@ _STALL_SECONDS = 10.0
 _PATIENCE = 2.0  # how long parked async workers first wait for the rest
 _STOP_PATIENCE = 10.0
 _CHECKPOINT_REST = 30  # times the last one's cost, before another is taken unasked
+_MOST_STRETCH = 30  # of checkpoint_seconds
+_LIKELY_BYTES_A_SECOND = 250e6  # for the cost of the first one
 
 
 def run(plan: Plan, rank: int, launcher: Link, server: Link, *workers: Link) -> None:
@@ -40,7 +42,9 @@ class _Scheduler:
         self._parked_since = self._stop_by = 0.0
         self._late: dict[int, int] = {}  # the clocks of the async workers for whom a cut was put off
         self._patience = _PATIENCE
-        self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
+        self._saving = False  # the last cut was not just a best one, which must not put checkpoints off
+        self._next_checkpoint, self._preparing = time.monotonic() + self._settings.checkpoint_seconds, 0.0
+        self._rest_after(plan.open("tables").size / _LIKELY_BYTES_A_SECOND)
         self._checkpoint_step, self._snapshot_step = marks(plan.settings, plan.first_step)
 
     def run(self) -> None:
@@ -65,15 +69,18 @@ class _Scheduler:
             self._waiting[self._workers.index(link)] = message
 
     def _hear_server(self, _: str, order: str, seconds: float) -> None:
-        ticket, now = self._orders.popleft(), time.monotonic()
+        ticket = self._orders.popleft()
         if order == "prepare":
-            self._control.board.cut_wanted = 1
-        elif order == "cut":
-            self._next_checkpoint = max(
-                self._next_checkpoint, now + min(_CHECKPOINT_REST * seconds, 30 * self._settings.checkpoint_seconds)
-            )
+            self._control.board.cut_wanted, self._preparing = 1, seconds
+        elif order == "cut" and self._saving:
+            self._rest_after(self._preparing + seconds)
+            self._preparing = 0.0
         elif ticket:
             self._desk.answer(ticket)
+
+    def _rest_after(self, cost: float) -> None:
+        rest = min(_CHECKPOINT_REST * cost, _MOST_STRETCH * self._settings.checkpoint_seconds)
+        self._next_checkpoint = max(self._next_checkpoint, time.monotonic() + rest)
 
     def _order(self, *order: Any, ticket: int = 0) -> None:
         self._orders.append(ticket)
@@ -167,6 +174,8 @@ class _Scheduler:
             self._best = Best(self._number, sum(scores) / len(scores))
         if save or better:
             cut = self._make_cut({rank: message[1] for rank, message in self._waiting.items()} | self._finished)
+            self._await_server()
+            self._saving = save
             self._order("cut", cut, save)
             self._await_server(until="copied")
             if self._stop_by and self._settings.out:

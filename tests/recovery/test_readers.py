@@ -94,16 +94,16 @@ def test_a_cut_restores_an_arena_whose_writer_died_while_it_grew(segments):
 
 def insert(worker):
     """One request adds the same amount to the keyed table and to every shard of the dense one."""
-    ones, amount = np.ones((64, 2), "f4"), np.ones(20_000, "f4")
+    ones, amount = np.ones((8, 2), "f4"), np.ones(20_000, "f4")
     while True:
-        worker.push({"rows": ones, "pushes": amount}, ids={"rows": worker.rng.integers(2**62, size=64)})
+        worker.push({"rows": ones, "pushes": amount}, ids={"rows": worker.rng.integers(2**62, size=8)})
         worker.step()
         time.sleep(0.0005 * (worker.steps % 4 == 0))
 
 
 def inserted(snapshot):
     pushes, (ids, weights) = snapshot["pushes"], snapshot["rows"]
-    assert pushes.min() == pushes.max() == len(ids) / 64 and (weights == 1).all()
+    assert pushes.min() == pushes.max() == len(ids) / 8 and (weights == 1).all()
     return len(ids)
 
 

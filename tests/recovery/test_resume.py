@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import numpy as np
 import psutil
@@ -63,6 +64,27 @@ def test_killing_each_role_changes_no_bit(unbroken, tmp_path):
         "scheduler was killed by SIGKILL; restart 3 of 4, from step 27",
         "server 1 was killed by SIGKILL; restart 4 of 4, from step 45",
     ]
+
+
+def test_a_death_during_the_final_save_costs_no_restart(tmp_path):
+    tables = {"e": shmps.Sparse(16, 500_000, init=1)}
+    with shmps.start(lambda worker: worker.rank, tables, workers=2, out=tmp_path) as job:
+        wait_until(lambda: RunFolder(tmp_path).numbers(partial=True) or job.done)
+        for pid in job.pids.values():
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        assert job.wait().returns == [0, 1]
+    assert (shmps.load(tmp_path)["e"] == 1).all()
+
+
+def test_checkpoints_come_by_time_although_better_scores_keep_coming(tmp_path):
+    def improve(worker):
+        while not RunFolder(tmp_path).numbers():
+            worker.step()
+            worker.checkpoint(score=-worker.steps)
+
+    with shmps.start(improve, {"w": shmps.Dense(1)}, workers=1, out=tmp_path, checkpoint_seconds=0.3) as job:
+        assert job.wait(30).steps > 1
 
 
 def test_restarts_are_bounded_and_the_last_cut_is_saved(tmp_path):
