@@ -44,7 +44,7 @@ def growing_loop(worker: Any, rows: int) -> Figures:
         train(keys(np.arange(first, first + BATCH)))
     seconds = time.monotonic() - start
     batches = itertools.cycle(keys(random_batches(rows)))
-    rate = BATCH * job_steps_per_second(worker, lambda: train(next(batches)))
+    rate = BATCH * job_steps_per_second(worker, lambda: train(next(batches)), warm_up=BATCHES)
     size = worker.size("e")
     assert size.rows == rows
     return {"ns a new id": 1e9 * seconds / rows, "ns a known id": 1e9 / rate, "bytes a row": size.bytes / rows}

@@ -26,7 +26,6 @@ from shmps.kernels.vectors import (
 LANES = 16
 GRADIENT_LIMIT = 1.8446742e19  # the largest float32 whose square is finite
 _TINY = 1e-30
-_AHEAD = 10  # rows to prefetch
 RUN_AHEAD = 4096  # bytes to prefetch along a long run: the hardware starts anew at each page
 
 
@@ -182,6 +181,12 @@ def _feed_row_state(item: Item, whole: int, dim: int, h: Hyper) -> Any:
 
 
 @helper
+def rows_ahead(size: int) -> int:
+    """How far to prefetch rows of this many bytes: enough cache lines under way to cover the memory's latency."""
+    return max(10, 64 // (1 + size // 64))
+
+
+@helper
 def prefetch_run(start: int, size: int) -> None:
     """The hardware follows a longer run by itself."""
     at, last = start, start + min(size, 512) - 1
@@ -195,8 +200,9 @@ def prefetch_run(start: int, size: int) -> None:
 def update(items: int, count: int, dim: int, gap: int, stride: int, hyper: int) -> None:
     """Updates `count` runs of `dim` floats. The two pieces of state lie `gap` bytes apart; a row takes `stride`."""
     h, whole = local(Hyper.at(hyper)), 4 * (dim - TAIL)
-    for index in range(-min(count, _AHEAD), count):
-        ahead = index + min(count, _AHEAD)
+    lead = min(count, rows_ahead(stride))
+    for index in range(-lead, count):
+        ahead = index + lead
         if ahead < count:
             coming = Item.nth(items, ahead)
             prefetch_run(coming.weights, stride)

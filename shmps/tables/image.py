@@ -16,8 +16,8 @@ _NOTE_ROOM = 1 << 20
 
 
 def sparse_shards(workers: int) -> int:
-    """A power of two, with enough to go round that a slow worker's share can be taken over."""
-    return min(256, 1 << (4 * workers - 1).bit_length())
+    """A power of two, so many that a slow worker's share can be taken over, and a shard's work fits the cache."""
+    return min(256, 1 << max(4 * workers - 1, 15).bit_length())
 
 
 def form_from_json(stored: list[Any]) -> Form:

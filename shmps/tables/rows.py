@@ -11,7 +11,7 @@ import numpy as np
 from shmps.kernels import F32, I64, address, helper, kernel, pointer, prefetch
 from shmps.kernels.primitives import call, clear_bytes, copy_bytes, local, shift_right
 from shmps.kernels.vectors import Vector, load, peak, store, widest, zeros
-from shmps.optimizers.rules import GRADIENT_LIMIT, LANES, prefetch_run
+from shmps.optimizers.rules import GRADIENT_LIMIT, LANES, prefetch_run, rows_ahead
 from shmps.tables.index import shard_of, spread
 from shmps.tables.records import FIXED, Request, Scratch, Table
 
@@ -140,10 +140,11 @@ def _pool(origin: int, places: Any, inverse: int, first: int, end: int, at: int,
 def gather(origin: int, places_at: int, inverse: int, count: int, dim: int, out: int) -> None:
     """Copies the row at `origin` + its place, for each of `count` ids. `inverse` may be 0."""
     places, whole = pointer(places_at, np.int64), 4 * (dim - TAIL)
-    for index in range(min(count, _AHEAD)):
+    lead = rows_ahead(4 * dim)
+    for index in range(min(count, lead)):
         prefetch_run(origin + places[_position(inverse, index)], 4 * dim)
     for index in range(count):
-        prefetch_run(origin + places[_position(inverse, min(index + _AHEAD, count - 1))], 4 * dim)
+        prefetch_run(origin + places[_position(inverse, min(index + lead, count - 1))], 4 * dim)
         row, at = origin + places[_position(inverse, index)], 0
         while at < whole:
             store(out + at, load(row + at, zeros(LANES)))
