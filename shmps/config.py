@@ -151,9 +151,11 @@ def launch_training(settings: Mapping[str, Any], wants_weights: bool) -> "shmps.
 
     # The children start up while this process imports NumPy and reads its sample of the data.
     with Crew(job.resolved(), modules=("shmps.models.loop", "numpy.random")) as crew:
+        from shmps.cache import folder
         from shmps.models.training import train_model
 
-        return train_model(training, data, job, _crew=crew, _wants_weights=wants_weights)
+        with folder.limited("off" if job.no_cache else None):
+            return train_model(training, data, job, _crew=crew, _wants_weights=wants_weights)
 
 
 def launch_function(function: str, tables: Any = None, **settings: Any) -> "shmps.Result":
@@ -162,13 +164,36 @@ def launch_function(function: str, tables: Any = None, **settings: Any) -> "shmp
     for name in settings:
         if SETTINGS[name].group is not JobSettings:
             raise InputError(f"{SETTINGS[name].flag} is for the built-in models, not for {function}")
+    run, found = load_job(function, tables)
+    import shmps
+
+    return shmps.launch(run, found, on_event=print_event, **msgspec.structs.asdict(job))
+
+
+def explain_cache(function: str | None = None, tables: Any = None, **settings: Any) -> list[str]:
+    """What a launch would find in the cache, which this leaves as it is."""
+    from shmps.cache import folder
+    from shmps.models.explanation import explain_training
+    from shmps.runtime.built import explain_build
+    from shmps.runtime.launcher import job_kernels
+    from shmps.tables.specs import check_tables
+
+    training, data, job = group_settings(settings)
+    if not function and not training.train:
+        raise InputError("there is no job to explain: give JOB.toml, FILE.py:FUNCTION or --train FILE")
+    with folder.limited("off" if job.no_cache else "look"):
+        if not function:
+            return explain_training(training, data, job.resolved())
+        specs = check_tables(load_job(function, tables)[1])
+        return explain_build(specs, job_kernels(specs, job.resolved()))
+
+
+def load_job(function: str, tables: Any) -> tuple[Callable[..., Any], Mapping[str, Any]]:
     declared = None if tables is None else make_tables(tables)
     path, run, names = load_function(function)
     if not isinstance(found := declared or names.get("tables"), Mapping):
         raise InputError(f"{path} has no dict named tables: define one, or use a TOML file with [tables.NAME]")
-    import shmps
-
-    return shmps.launch(run, found, on_event=print_event, **msgspec.structs.asdict(job))
+    return run, found
 
 
 def load_function(function: str) -> tuple[str, Callable[..., Any], dict[str, Any]]:

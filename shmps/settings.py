@@ -50,6 +50,7 @@ class JobSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     restarts: Annotated[
         int, _count("Times to recover from a dead process. Default: 3 for built-in models, else 0.", 0)
     ] = 0
+    no_cache: Annotated[bool, Meta(description="Neither read nor write the cache of kernels and data.")] = False
 
     @classmethod
     def checked(cls, **values: Any) -> Self:

@@ -32,8 +32,7 @@ def launch(job: str | None, **flags: Any) -> None:
 
     A TOML file has the flags as keys, and flags override it.
     """
-    settings = {} if job is None else config.read_toml(job) if job.lower().endswith(".toml") else {"function": job}
-    settings |= flags
+    settings = read_job(job) | flags
     if "function" in settings:
         config.launch_function(**settings)
     elif "tables" in settings:
@@ -113,6 +112,38 @@ def export(run: str, out: str) -> None:
 
     shapes = exporting.export(run, out)
     click.echo(f"wrote {out}: {', '.join(f'{name} {shape}' for name, shape in shapes.items())}", err=True)
+
+
+@commands.group()
+def cache() -> None:
+    """Show or empty the cache of compiled kernels and encoded data."""
+
+
+@cache.command("list")
+def list_cache() -> None:
+    """Show what the cache holds, the most recently used first."""
+    from shmps.cache import reports
+
+    click.echo("\n".join(reports.listing()))
+
+
+@cache.command("clear")
+def clear_cache() -> None:
+    """Remove every entry that no running job is using."""
+    from shmps.cache import reports
+
+    click.echo(reports.clear())
+
+
+@cache.command("explain", cls=LaunchCommand)
+@click.argument("job", required=False, metavar="[JOB.toml | FILE.py:FUNCTION]")
+def explain_cache(job: str | None, **flags: Any) -> None:
+    """Say what `launch` with these arguments would find in the cache, and why the rest would miss."""
+    click.echo("\n".join(config.explain_cache(**read_job(job) | flags)))
+
+
+def read_job(job: str | None) -> dict[str, Any]:
+    return {} if job is None else config.read_toml(job) if job.lower().endswith(".toml") else {"function": job}
 
 
 def main() -> None:

@@ -25,6 +25,8 @@ With a saved schema, for validation, prediction or more training:
         for batch in data.batches(rank, count):                 # a worker's part, unshuffled
             ...
 
+Either takes `caching="use"` to read what the cache has, or `"fill"` to store its batches too. The batches are the same.
+
 Names are imported on first use, so that the command line can read the settings without loading NumPy.
 """
 
@@ -33,14 +35,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from shmps.data.batch import Batch
-    from shmps.data.dataset import KERNELS, Dataset, open_dataset, reopen_dataset
+    from shmps.data.dataset import KERNELS, Dataset
     from shmps.data.feed import Feed
+    from shmps.data.opening import open_dataset, reopen_dataset
     from shmps.data.schema import Schema
     from shmps.data.settings import DataSettings
 
 __all__ = ["KERNELS", "Batch", "DataSettings", "Dataset", "Feed", "Schema", "open_dataset", "reopen_dataset"]
 
 _MODULES = {"Batch": "batch", "DataSettings": "settings", "Feed": "feed", "Schema": "schema"}
+_MODULES |= {"open_dataset": "opening", "reopen_dataset": "opening"}
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,7 @@ class Batch(NamedTuple):
     comes from field fields[f]. There is no bias feature. The arrays are reused for the next batch: copy what you keep.
     """
 
-    ids: NDArray[np.uint64]  # (distinct,) in order of first appearance
+    ids: NDArray[np.uint64]  # (distinct,) only an id that several fields share may come twice
     offsets: NDArray[np.uint32]  # (rows + 1,) from 0
     index: NDArray[np.uint32]  # type: ignore[assignment]  # (features,)
     values: NDArray[np.float32]  # (features,), or empty when every value is 1

@@ -1,10 +1,12 @@
 """Encoded rows, and how a choice of them becomes a batch."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from shmps.data.batch import Batch
-from shmps.data.merge import merge_ids
+from shmps.data.merge import GROUP, merge_ids
 from shmps.data.schema import Schema
 
 
@@ -27,6 +29,15 @@ class Rows:
         self._reserve(stop)
         self.count = stop
         return self.keys[start:stop], self.values[start:stop], self.labels[start:stop]
+
+    def flat(self) -> list[NDArray[Any]]:
+        return [array[: self.count].reshape(-1) for array in (self.keys, self.values, self.labels)]
+
+    def adopt(self, keys: NDArray[np.uint64], values: NDArray[np.float32], labels: NDArray[np.float64]) -> None:
+        """The inverse of `flat`, without a copy."""
+        self.count, self.labels = len(labels), labels
+        self.keys = keys.reshape(self.count, self.keys.shape[1])
+        self.values = values.reshape(self.count, self.values.shape[1])
 
     def _reserve(self, count: int) -> None:
         if count <= len(self.labels):
@@ -52,7 +63,7 @@ class Batcher:
         count, features = len(chosen), len(chosen) * self._width
         if count > len(self._labels):
             self._allocate(count + count // 8)
-        slots = self._slots[: _slot_count(features)]
+        slots = self._slots[: _slot_count(count * min(self._width, GROUP))]
         distinct = merge_ids(rows.keys, chosen, slots, self._ids, self._index)
         values = self._values[: count * self._has_values]
         labels = self._labels[: count * self._has_labels]
@@ -65,7 +76,7 @@ class Batcher:
 
     def _allocate(self, rows: int) -> None:
         features = rows * self._width
-        self._slots = np.empty(_slot_count(features), np.uint32)
+        self._slots = np.empty(_slot_count(rows * min(self._width, GROUP)), np.uint32)
         self._ids = np.empty(features + 2, np.uint64)
         self._offsets = np.arange(0, features + 1, self._width, dtype=np.uint32)
         self._index = np.empty(features, np.uint32)

@@ -10,14 +10,15 @@ from types import FunctionType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
-from shmps.cache import small_entries
+from shmps.cache import folder
+from shmps.cache.entries import Entry, turn
 from shmps.kernels.fingerprint import source_digest, toolchain
 
 Parameters = ParamSpec("Parameters")
 Returned = TypeVar("Returned")
 
+CODE = "code"
 _FASTCALL = 0x80
 _lock = threading.RLock()
 _variants: dict[str, "Kernel[Any, Any]"] = {}
@@ -49,8 +50,16 @@ class Kernel(Generic[Parameters, Returned]):
         return _variants.setdefault(variant.name, variant) if constants else self
 
     @cached_property
-    def key(self) -> str:
-        return xxh3_128_hexdigest(repr((source_digest(self.source, self.constants), toolchain())).encode())
+    def digest(self) -> str:
+        return source_digest(self.source, self.constants)
+
+    def cache_entry(self) -> Entry:
+        return Entry("kernel", {"source": self.digest, **toolchain()})
+
+    def store(self, entry: Entry) -> None:
+        """Once built, unless the entry has the code already."""
+        if entry.read(CODE) is None:
+            entry.write(CODE, object_code[self.name])
 
     @cached_property
     def function(self) -> Callable[Parameters, Returned]:
@@ -100,8 +109,10 @@ def kernel(source: Callable[Parameters, Returned]) -> Kernel[Parameters, Returne
 def _restore(kernels: Iterable[Kernel[Any, Any]]) -> list[Kernel[Any, Any]]:
     """Takes what the cache has, and gives the kernels that are still missing."""
     for wanted in kernels:
-        if wanted.name not in object_code and (code := small_entries.read("kernels", wanted.key)):
-            object_code[wanted.name] = code
+        if wanted.name not in object_code:
+            with wanted.cache_entry() as entry:
+                if code := entry.read(CODE):
+                    object_code[wanted.name] = bytes(code)
     return [wanted for wanted in kernels if wanted.name not in object_code]
 
 
@@ -112,9 +123,10 @@ def build(kernels: Iterable[Kernel[Any, Any]], say: Callable[[str], None] = lamb
             return
         from shmps.kernels.pool import compile_all
 
-        say(f"compiling {len(missing)} kernels for this CPU; later launches reuse them")
-        with small_entries.turn("kernels"):
+        say(f"compiling {len(missing)} kernels for this CPU" + "; later launches reuse them" * folder.may_change())
+        with turn():
             missing = _restore(missing)
             for index, code in compile_all([pickle.dumps(wanted) for wanted in missing]):
                 object_code[missing[index].name] = code
-                small_entries.write("kernels", missing[index].key, code)
+                with missing[index].cache_entry() as entry:
+                    missing[index].store(entry)

@@ -12,6 +12,7 @@ import shmps
 from shmps.checkpoints.folder import RunFolder
 from shmps.data import KERNELS, Dataset, DataSettings, Schema, open_dataset, reopen_dataset
 from shmps.data.files import expand
+from shmps.data.opening import Caching
 from shmps.errors import InputError
 from shmps.kernels import Kernel, build
 from shmps.models.about import About
@@ -38,8 +39,7 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
             say=lambda line: print(line, file=sys.stderr),
         )
     with ExitStack() as stack:
-        train = stack.enter_context(open_training_files(training, data, job))
-        valid = stack.enter_context(reopen_dataset(training.valid, train.schema)) if training.valid else None
+        train, valid = open_files(stack, training, data, job)
         about = describe_run(training, job, train, valid)
         model = about.make_model()
         progress = stack.enter_context(closing(Progress(model.objective, train.rows)))
@@ -58,10 +58,19 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
     return result
 
 
-def open_training_files(training: TrainingSettings, data: DataSettings, job: JobSettings) -> Dataset:
+def open_files(
+    stack: ExitStack, training: TrainingSettings, data: DataSettings, job: JobSettings
+) -> tuple[Dataset, Dataset | None]:
+    caching: Caching = "use" if training.epochs == 1 else "fill"  # storing batches would slow a single pass
+    train = stack.enter_context(open_training_files(training, data, job, caching))
+    valid = reopen_dataset(training.valid, train.schema, caching=caching) if training.valid else None
+    return train, valid and stack.enter_context(valid)
+
+
+def open_training_files(training: TrainingSettings, data: DataSettings, job: JobSettings, caching: Caching) -> Dataset:
     """A model to start from brings its schema along, since its ids mean nothing under another."""
     if job.start_from is None:
-        return open_dataset(training.train, data)
+        return open_dataset(training.train, data, caching=caching)
     run = str(job.start_from)
     earlier = About.from_json(shmps.load(run).about, run)
     schema = Schema.from_json(earlier.schema)
@@ -72,7 +81,7 @@ def open_training_files(training: TrainingSettings, data: DataSettings, job: Job
         given, saved = getattr(data, field.name), inferred.get(field.name, getattr(schema.settings, field.name))
         if given not in (field.default, saved):
             raise InputError(f"{field.name} is {given!r}, but {run} was trained with {saved!r}")
-    return reopen_dataset(training.train, schema)
+    return reopen_dataset(training.train, schema, caching=caching)
 
 
 def describe_run(training: TrainingSettings, job: JobSettings, train: Dataset, valid: Dataset | None) -> About:

@@ -14,13 +14,15 @@ from typing import Any, cast
 import cloudpickle
 import msgspec
 
+from shmps.cache import folder as cache
 from shmps.checkpoints.folder import RunFolder
 from shmps.errors import ProcessDiedError
 from shmps.initializers import Initializer
-from shmps.kernels import Kernel, build, loader
+from shmps.kernels import Kernel, loader
 from shmps.linux import usable_cpus
 from shmps.memory import Arena
 from shmps.runtime import budget, meetings, queues, staging
+from shmps.runtime.built import built
 from shmps.runtime.control import Control, lay_out
 from shmps.runtime.events import Logged, Notice
 from shmps.runtime.origin import Origin, identify
@@ -81,6 +83,7 @@ class Launcher:
 
     def begin(self, crew: Crew | None) -> None:
         with ExitStack() as stack:
+            stack.enter_context(cache.limited("off" if self._settings.no_cache else None))
             self.segments = OwnedSegments()
             stack.callback(self.segments.close)
             stack.callback(self._let_go)
@@ -91,7 +94,7 @@ class Launcher:
             self._find_origin()
             self._hire(crew)
             stack.callback(lambda: self._crew.end())
-            build(self._kernels, self._say)
+            stack.enter_context(built(self._specs, self._kernels, self._say))
             self._store_payload()
             self._send_plan(self._create_tables())
             self._stack = stack.pop_all()

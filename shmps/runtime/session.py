@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from shmps.cache import folder as cache
 from shmps.kernels import helper, loader, pointer
 from shmps.kernels.primitives import atomic_load, atomic_swap, field
 from shmps.locks import wait_while
@@ -153,6 +154,8 @@ def take_contents(plan: Plan) -> Any:
     """Takes the kernels' object code from the payload, and gives the tables' specs."""
     object_code, specs = pickle.loads(plan.open("payload").read(*plan.contents))
     loader.object_code.update(object_code)
+    if plan.settings.no_cache:
+        cache.turn_off()
     return specs
 
 

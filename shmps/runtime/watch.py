@@ -7,6 +7,7 @@ from contextlib import suppress
 from multiprocessing.connection import wait
 from typing import Any, cast
 
+from shmps.cache import folder as cache
 from shmps.errors import JobStoppedError, ProcessDiedError, ShmpsError
 from shmps.runtime.child import Failure
 from shmps.runtime.events import Ending, Logged, Notice
@@ -62,6 +63,9 @@ class Watch:
             self.metrics.add(message)
         if isinstance(message, Logged | Notice):
             self._on_event(message)
+        elif message[0] == "cache":
+            cache.note_trouble(message[1])
+            cache.tell_trouble(lambda text: self._on_event(Notice(text)))
         else:
             _, self.returns[child.rank] = message
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import llvmlite.binding  # noqa: F401 (now, while the launcher is still busy)
 
+from shmps.cache import folder as cache
 from shmps.runtime import payload
 from shmps.runtime.child import Link
 from shmps.runtime.meetings import pour
@@ -28,6 +29,8 @@ def run(plan: Plan, rank: int, launcher: Link, scheduler: Link) -> None:
         function, args = payload.unpack(session.payload, plan.function)
         _stand_in_for_main(function)
         launcher.send(("returned", payload.pickle_result(function(worker, *args))))
+    if trouble := cache.trouble():
+        launcher.send(("cache", trouble))
     sys.stdout.flush()
     worker._finish()
     launcher.send(("gone",))

@@ -1,0 +1,207 @@
+"""From the names of files to a dataset. The cache can spare the unpacking, the scan for pieces and the inference."""
+
+import importlib.util
+import os
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from shmps.cache.entries import HEADER_BYTES, Entry
+from shmps.data.contents import Contents
+from shmps.data.dataset import Dataset, Origin
+from shmps.data.dialect import Dialect
+from shmps.data.encoder import find_columns, lacks_label
+from shmps.data.files import Source, Text, expand
+from shmps.data.pieces import Table, divide, read_dialect
+from shmps.data.schema import Schema
+from shmps.data.settings import DataSettings
+from shmps.data.spool import Spool, is_packed
+from shmps.data.threads import map_in_order
+from shmps.errors import InputError
+from shmps.linux import usable_cpus
+
+_PIECE_ROWS = 1024
+_FEWEST_PIECES = 256
+_MOST_PIECE_BYTES = 1 << 18
+_COPY_BYTES = 1 << 20
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Caching = Literal["off", "use", "fill"]  # "use" stores nothing large
+Layout = tuple[Schema, list[tuple[Dialect, bool, int, list[int] | None, int]]]  # each table without its text
+
+
+def open_dataset(files: Paths, settings: DataSettings, *, caching: Caching = "off") -> Dataset:
+    """Open training files, and infer their schema from a sample."""
+    return _Opening(files, settings, None, True, caching).open()
+
+
+def reopen_dataset(files: Paths, schema: Schema, *, labels: bool = True, caching: Caching = "off") -> Dataset:
+    """Open files to be read by an earlier schema. With `labels=False` they need not have the label column."""
+    return _Opening(files, schema.settings, schema, labels, caching).open()
+
+
+class _Opening:
+    def __init__(
+        self, files: Paths, settings: DataSettings, schema: Schema | None, labels: bool, caching: Caching
+    ) -> None:
+        names = [name for file in ([files] if isinstance(files, str | os.PathLike) else files) for name in expand(file)]
+        if not names:
+            raise InputError("no data file was given")
+        self._sources = [Source.find(name) for name in names]
+        self._settings, self._schema, self._labels, self._caching = settings, schema, labels, caching
+        self._title = self._sources[0].path + f" and {len(names) - 1} more" * (len(names) > 1)
+        self._threads, self._stack = min(usable_cpus(), len(names)), ExitStack()
+        self._consulted: list[tuple[Entry, list[str]]] = []
+
+    def open(self) -> Dataset:
+        with self._stack as stack:
+            spool = Spool()
+            stack.callback(spool.close)
+            if self._caching == "off":
+                tables, schema = self._examine(self._unpack(spool))
+                return Dataset(tables, schema, self._labels, self._sources, None, stack.pop_all())
+            self._contents = Contents(self._sources)
+            stack.callback(self._contents.close)
+            tables, schema = self._recall_or_examine(self._recall_or_unpack(spool))
+            digests, fill = self._contents.digests(), self._caching == "fill"
+            self._contents.close()
+            origin = Origin(self._title, digests, self._inputs(), fill)
+            dataset = Dataset(tables, schema, self._labels, self._sources, origin, stack.pop_all())
+        dataset.consulted = self._consulted
+        return dataset
+
+    def _unpack(self, spool: Spool) -> list[Text]:
+        return list(map_in_order(lambda source: spool.open(source, self._settings), self._sources, self._threads))
+
+    def _examine(self, texts: list[Text]) -> tuple[list[Table], Schema]:
+        from shmps.data.infer import infer_schema
+
+        tables = _divide_all(texts, self._settings, self._schema, self._labels, self._threads)
+        if self._labels and not any(table.rows for table in tables):
+            raise InputError(f"{texts[0].name} has no rows")
+        schema = self._schema or infer_schema(tables, self._settings)
+        for table in tables:
+            find_columns(table, schema, self._labels)
+        return tables, schema
+
+    def _text_inputs(self) -> dict[str, Any]:
+        return {
+            "the content of the files": self._contents.digests(),
+            "the files' suffixes": [os.path.splitext(source.name)[1] for source in self._sources],
+            "format": self._settings.format,
+            **_reader_versions(),
+        }
+
+    def _inputs(self) -> dict[str, Any]:
+        given = {"the earlier run's columns": [self._schema.to_json()]} if self._schema else {}
+        return self._text_inputs() | msgspec.structs.asdict(self._settings) | given | {"labels": self._labels}
+
+    def _consult(self, kind: str, inputs: dict[str, Any], parts: list[str]) -> Entry:
+        entry = self._stack.enter_context(Entry(kind, inputs, self._title))
+        self._consulted.append((entry, parts))
+        return entry
+
+    def _unchanged(self) -> bool:
+        return all(source.is_unchanged() for source in self._sources)
+
+    def _recall_or_unpack(self, spool: Spool) -> list[Text]:
+        """The text is kept beside the batches, so that any batch that is missing can be made again."""
+        packed = [number for number, source in enumerate(self._sources) if is_packed(source, self._settings)]
+        if not packed:
+            return self._unpack(spool)
+        parts = [f"{part}-{number}" for number in packed for part in ("names", "text")]
+        entry, wanted, lock = self._consult("text", self._text_inputs(), parts), set(packed), threading.Lock()
+
+        def get(number: int) -> Text:
+            source = self._sources[number]
+            if number not in wanted:
+                return source.as_text()
+            with lock:
+                text = _recall_text(entry, number, source)
+            if text is None:
+                text = spool.open(source, self._settings)
+                if self._caching == "fill" and source.is_unchanged():
+                    with lock:
+                        _store_text(entry, number, text)
+            return text
+
+        return list(map_in_order(get, range(len(self._sources)), self._threads))
+
+    def _recall_or_examine(self, texts: list[Text]) -> tuple[list[Table], Schema]:
+        """Large files that are new to the cache are examined while they are hashed."""
+        examined = None if self._contents.at_hand else self._examine(texts)
+        entry = self._consult("columns", self._inputs(), ["layout"])
+        stored = entry.read("layout")
+        if stored is not None:
+            return examined or _decode_layout(stored, texts)
+        tables, schema = examined or self._examine(texts)
+        if self._unchanged():
+            layout = (schema, [table[1:] for table in tables])
+            entry.write("layout", msgspec.msgpack.encode(layout, enc_hook=lambda array: array.tolist()))
+            entry.write_manifest()
+        return tables, schema
+
+
+def _decode_layout(stored: memoryview, texts: list[Text]) -> tuple[list[Table], Schema]:
+    schema, layouts = msgspec.msgpack.decode(stored, type=Layout)
+    tables = [
+        Table(text, dialect, keep_empty, piece_bytes, None if cuts is None else np.array(cuts, np.int64), rows)
+        for text, (dialect, keep_empty, piece_bytes, cuts, rows) in zip(texts, layouts, strict=True)
+    ]
+    return tables, schema
+
+
+def _recall_text(entry: Entry, number: int, source: Source) -> Text | None:
+    if (names := entry.read(f"names-{number}")) is None or (text := entry.read(f"text-{number}")) is None:
+        return None
+    columns, left_out = msgspec.msgpack.decode(names, type=tuple[tuple[str, ...] | None, tuple[str, ...]])
+    return Text(source.name, entry.path(f"text-{number}"), HEADER_BYTES, len(text), columns, left_out)
+
+
+def _store_text(entry: Entry, number: int, text: Text) -> None:
+    entry.write_manifest()
+    entry.write_stream(
+        f"text-{number}", (text.read(at, _COPY_BYTES) for at in range(0, text.size, _COPY_BYTES)), text.size
+    )
+    entry.write(f"names-{number}", msgspec.msgpack.encode((text.columns, text.left_out)))
+
+
+@cache
+def _reader_versions() -> dict[str, str]:
+    arrow = importlib.util.find_spec("pyarrow")
+    assert arrow and arrow.origin
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    return {
+        "shmps's reader": xxh3_128_hexdigest(sources),
+        "numpy": np.__version__,
+        # Importing it to ask would cost more than a hit saves.
+        "pyarrow": xxh3_128_hexdigest(Path(arrow.origin).with_name("_generated_version.py").read_bytes()),
+    }
+
+
+def _divide_all(
+    texts: list[Text], settings: DataSettings, schema: Schema | None, labels: bool, threads: int
+) -> list[Table]:
+    from shmps.data.infer import LABEL_NAMES
+
+    if schema:
+        expected = [schema.label.name, *(column.name for column in schema.columns)]
+    else:
+        expected = [settings.label] if settings.label else list(LABEL_NAMES)
+    dialects = [read_dialect(text, settings, expected, schema.thousands if schema else "") for text in texts]
+    even_share = max(sum(text.size for text in texts) // _FEWEST_PIECES, 1)
+
+    def divide_one(file: tuple[Text, Dialect]) -> Table:
+        text, dialect = file
+        unlabelled = not labels and schema is not None and lacks_label(dialect.names, schema, settings.no_header)
+        piece_bytes = min(int(_PIECE_ROWS * dialect.row_bytes), _MOST_PIECE_BYTES, even_share)
+        return divide(text, dialect, unlabelled or text.columns is not None, piece_bytes)
+
+    return list(map_in_order(divide_one, zip(texts, dialects, strict=True), threads))
