@@ -101,7 +101,7 @@ def _serve_dense(context: Context, table: Table, request: Request, part: Part, s
     locks, pushes = context.mode != SYNC, request.kind == PUSH
     reply = request.mirror if pushes else request.rows
     if locks:
-        acquire(table.locks, context.spins)
+        acquire(table.locks, context.lock_spins)
     t = _next_update(table, squares) if pushes else 0
     for shard in range(table.shard_count):
         if pushes:
@@ -110,7 +110,7 @@ def _serve_dense(context: Context, table: Table, request: Request, part: Part, s
             read_dense(table, shard, address(request) + reply)
         if locks:
             if shard + 1 < table.shard_count:
-                acquire(table.locks + Lock.SIZE * (shard + 1), context.spins)
+                acquire(table.locks + Lock.SIZE * (shard + 1), context.lock_spins)
             release(table.locks + Lock.SIZE * shard)
 
 
@@ -121,7 +121,7 @@ def _serve_sparse(context: Context, table: Table, request: Request, part: Part, 
     for turn in range(table.shard_count):
         shard = (turn + rank * table.shard_count // context.workers) & (table.shard_count - 1)
         if bounds[shard] < bounds[shard + 1] or (pushes and table.every_row):
-            acquire(table.locks + Lock.SIZE * shard, context.spins)
+            acquire(table.locks + Lock.SIZE * shard, context.lock_spins)
             if pushes:
                 call(table.apply, address(table), shard, address(part), 1, t, 0)
             else:

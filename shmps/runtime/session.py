@@ -21,6 +21,8 @@ from shmps.tables.specs import TableSpec
 SYNC, ASYNC, BOUNDED = 0, 1, 2
 TASK_BITS = 16  # a task is a table's number, then this many bits for one of its shards
 _SPINS_ON_OWN_CPU, _SPINS_ON_SHARED_CPU = 20_000, 10
+_LOCK_SPINS_ON_SHARED_CPU = 1000  # a lock's holder is usually running, and done soon
+_STREAMING_BYTES = 16 << 20  # that one CPU copies for a table in a step
 
 
 class Context(Struct):
@@ -30,6 +32,7 @@ class Context(Struct):
     mode: int
     staleness: int
     spins: int
+    lock_spins: int
     crowded: int  # more processes are at work than there are CPUs
     no_yield_until: int
     seconds: int  # with the next, a timespec
@@ -106,6 +109,7 @@ class Session:
         locks = self.context.locks
         for storage in self.image.tables.values():
             storage.table.locks, locks = locks, locks + Lock.SIZE * storage.table.shard_count
+            storage.table.streams = storage.table.size * -(-plan.workers // plan.cpus) >= _STREAMING_BYTES
 
     def has_pending_requests(self) -> bool:
         offset = self.plan.places.reservoirs + 8 * self.context.row_words * self.context.rank
@@ -126,6 +130,7 @@ class Session:
             mode=("sync", "async", "bounded").index(settings.mode),
             staleness=settings.staleness,
             spins=_SPINS_ON_OWN_CPU if awake <= plan.cpus else _SPINS_ON_SHARED_CPU,
+            lock_spins=_SPINS_ON_OWN_CPU if awake <= plan.cpus else _LOCK_SPINS_ON_SHARED_CPU,
             crowded=awake > plan.cpus,
             is_server=is_server,
             servers_only=settings.servers_only,

@@ -12,8 +12,7 @@ from shmps.kernels import Struct, helper, kernel, pointer, prefetch
 from shmps.kernels.primitives import fence
 from shmps.kernels.vectors import Vector, load, peak, store, stream, widest, zeros
 from shmps.optimizers.rules import GRADIENT_LIMIT, LANES, RUN_AHEAD
-from shmps.runtime.session import Context, reservoir_of
-from shmps.tables.apply import STREAMING_BYTES
+from shmps.runtime.session import Context, reservoir_of, table_at
 from shmps.tables.records import Request
 
 UNFIT, NOT_FINITE, PUSHED_TWICE, CODES = 1, 2, 3, 4
@@ -113,7 +112,7 @@ def stage_pushes(context_at: int, slots: int, count: int, arrays: int) -> int:
             if pending:
                 action, adding = _ADD if second_pass else _CHECK_SUM, True
             else:
-                action = _CHECK if data == buffer else _STREAM if slot.size >= STREAMING_BYTES else _COPY
+                action = _CHECK if data == buffer else _STREAM if table_at(context, request.table).streams else _COPY
             if (pending or not second_pass) and not _take(buffer, data, slot.size, action):
                 return CODES * index + NOT_FINITE
     return 0

@@ -17,7 +17,6 @@ from shmps.tables.index import BLOCK_BITS, FIND, TRAIN, first_values, row_of
 from shmps.tables.records import FIXED, PULL, Header, Part, Request, Shard, Table
 from shmps.tables.rows import find_slot, scratch, slots_for
 
-STREAMING_BYTES = 16 << 20  # a copy this large would only flush the cache, so it goes around it
 _BATCH = 256  # items to a call of `update`, where there could be any number
 
 
@@ -79,7 +78,7 @@ def apply_dense(table_at: int, shard: int, parts: int, count: int, t: int, squar
 def read_dense(table: Table, shard: int, target: int) -> None:
     first = boundary(table.rows, table.shard_count, shard) * table.stride
     end = min(boundary(table.rows, table.shard_count, shard + 1) * table.stride, table.size)
-    if table.size >= STREAMING_BYTES and end - first > 128:
+    if table.streams and end - first > 128:
         aligned = first + (-(target + first) & 63)
         copy_bytes(target + first, table.data + first, aligned - first)
         first = aligned

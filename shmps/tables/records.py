@@ -64,6 +64,7 @@ class Table(Struct):
     state: int  # bytes from a weight to its state
     gap: int  # bytes from the first piece of state to the second
     size: int  # bytes of a dense table's weights
+    streams: int  # copies of it would only flush the cache, so they go around it
     rowwise: int
     shard_count: int
     locks: int
