@@ -3,28 +3,30 @@
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from shmps.data.schema import Schema
 from shmps.errors import InputError, RunFolderError
-from shmps.models.model import MODELS, Model
+from shmps.models.model import Model
 from shmps.models.plan import Plan
 
 VERSION = 1
+MODELS = ("lr", "fm", "deepfm", "mlp")
 
 
-class About(Struct, frozen=True, kw_only=True):
+class About(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A run resumes only if all of this is unchanged."""
 
-    model_version: int = VERSION
+    model_version: int
     model: str
     train: Any  # fingerprints of the files. A change in them is named before what follows from it
     valid: Any
     plan: Plan
     schema: dict[str, Any]
+    earlier_updates: dict[str, tuple[int, ...]] = field(default_factory=dict)  # see lineage.py
 
     def make_model(self) -> Model:
-        return MODELS[self.model](Schema.from_json(self.schema), self.plan)
+        return Model(self.model, Schema.from_json(self.schema), self.plan)
 
     def to_json(self) -> dict[str, Any]:
         return msgspec.json.decode(msgspec.json.encode(self), type=dict[str, Any])

@@ -6,7 +6,7 @@ from shmps.cache.entries import Entry
 from shmps.cache.reports import verdict
 from shmps.data import KERNELS, DataSettings, Feed
 from shmps.models.settings import TrainingSettings
-from shmps.models.training import describe_run, open_files
+from shmps.models.training import describe_run, open_files, settle
 from shmps.runtime.built import explain_build
 from shmps.runtime.launcher import job_kernels
 from shmps.settings import JobSettings
@@ -14,10 +14,11 @@ from shmps.settings import JobSettings
 
 def explain_training(training: TrainingSettings, data: DataSettings, job: JobSettings) -> list[str]:
     with ExitStack() as stack:
-        train, valid = open_files(stack, training, data, job)
-        about = describe_run(training, job, train, valid)
+        training, earlier = settle(training, job)
+        train, valid = open_files(stack, training, data, earlier)
+        about = describe_run(training, job, train, valid, earlier)
         model, plan = about.make_model(), about.plan
-        feed = Feed(train, rank=0, count=plan.workers, batch_size=plan.share, holdout=plan.holdout)
+        feed = Feed(train, rank=0, count=plan.workers, batch_size=plan.share(plan.linear_first), holdout=plan.holdout)
         wanted: list[tuple[Entry | None, list[str]]] = [*train.consulted, feed.wanted()]
         wanted += [*valid.consulted, valid.wanted()] if valid else []
         lines = explain_build(model.tables(), [*KERNELS, *model.kernels, *job_kernels(model.tables(), job)])

@@ -1,24 +1,17 @@
-"""Logistic and linear regression: a row's score is a bias plus the sum of its features' weights times their values.
+"""The linear part of every model: a bias plus the sum of a row's features' weights times their values.
 
 Scores, slopes and gradients are three passes over a batch. Fused row by row they take twice as long, because each
 part then waits for the one before it.
 """
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-import shmps
 from shmps.data.batch import Batch
-from shmps.data.schema import Schema
 from shmps.kernels import F32, U32, Kernel, kernel
-from shmps.models.objective import Objective, scores_to_slopes
-from shmps.models.plan import Plan
-
-if TYPE_CHECKING:
-    from shmps.models.model import Lookup
+from shmps.models.pooling import Pooling
+from shmps.models.scratch import Floats, Scratch
 
 WEIGHTS = "weights"
 BIAS_ID = np.array([0xB1A5_B1A5_B1A5_B1A5], np.uint64)  # a row like any other, so a step is one request
@@ -54,39 +47,27 @@ def linear_gradient(slopes: F32, offsets: U32, index: U32, values: F32, gradient
     gradient[len(gradient) - 1] += total
 
 
-def score_rows(weights: NDArray[np.float32], batch: Batch) -> NDArray[np.float32]:
-    scores = np.empty(batch.rows, np.float32)
-    linear_scores(weights.ravel(), batch.offsets, batch.index, batch.values, scores)
-    return scores
+class Linear:
+    """`weights` has a line for each of the batch's ids and then the bias, and a column for each output."""
 
+    def __init__(self, outputs: int) -> None:
+        self._pooling = Pooling(outputs) if outputs > 1 else None
+        self.kernels: list[Kernel[Any, Any]] = (
+            self._pooling.kernels if self._pooling else [linear_scores, linear_gradient]
+        )
 
-class LinearModel:
-    kernels: ClassVar[Sequence[Kernel[Any, Any]]] = (linear_scores, scores_to_slopes, linear_gradient)
+    def forward(self, weights: Floats, batch: Batch, scratch: Scratch, scores: Floats) -> None:
+        if self._pooling:
+            self._pooling.forward(weights[:-1], batch, scratch, scores)
+            scores += weights[-1]
+        else:
+            linear_scores(weights.ravel(), batch.offsets, batch.index, batch.values, scores.ravel())
 
-    def __init__(self, schema: Schema, plan: Plan) -> None:
-        self.objective = Objective.of(schema.label)
-        self.plan = plan
-
-    @staticmethod
-    def likely_tables() -> "dict[str, shmps.Dense | shmps.Sparse]":
-        return {WEIGHTS: shmps.Sparse(1, optimizer=shmps.Adagrad())}
-
-    def tables(self) -> "dict[str, shmps.Dense | shmps.Sparse]":
-        return {WEIGHTS: shmps.Sparse(1, init=0.0, optimizer=self.plan.make_optimizer(), reduce="sum")}
-
-    def set_pace(self, worker: "shmps.Worker", pace: float) -> None:
-        # FTRL derives each weight from the rate, so a new rate would rescale all that it has learned.
-        if self.plan.optimizer != "ftrl":
-            worker.set_lr(WEIGHTS, self.plan.learning_rate * pace)
-
-    def learn(self, worker: "shmps.Worker", batch: Batch) -> float:
-        ids = np.concatenate((batch.ids, BIAS_ID))
-        slopes = score_rows(worker.pull(WEIGHTS, ids), batch)
-        loss = self.objective.differentiate(slopes, batch.labels)
-        gradient = np.zeros((len(ids), 1), np.float32)
-        linear_gradient(slopes, batch.offsets, batch.index, batch.values, gradient.ravel())
-        worker.push(WEIGHTS, gradient, ids)
-        return loss
-
-    def score(self, lookup: "Lookup", batch: Batch) -> NDArray[np.float32]:
-        return score_rows(lookup(WEIGHTS, np.concatenate((batch.ids, BIAS_ID))), batch)
+    def backward(self, slopes: Floats, batch: Batch, scratch: Scratch, gradient: Floats) -> None:
+        """Fills `gradient`."""
+        if self._pooling:
+            self._pooling.backward(slopes, batch, scratch, gradient[:-1])
+            slopes.sum(axis=0, out=gradient[-1])
+        else:
+            gradient.fill(0)
+            linear_gradient(slopes.ravel(), batch.offsets, batch.index, batch.values, gradient.ravel())

@@ -7,7 +7,7 @@ workers or the label's unit.
 import math
 from typing import TYPE_CHECKING, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 import shmps
 from shmps.models.settings import TrainingSettings
@@ -21,9 +21,35 @@ TYPICAL_EPOCHS = 8
 FEWEST_STEPS = 256
 SMALLEST_BATCH = 8
 LARGEST_SHARE = 8192  # a worker's rows in a step: more would push its ids out of the processor's cache
+LARGEST_SHARE_WITH_LAYERS = 1024
+FACTORS = 16
+WIDE = 100  # features in a row
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class NetworkPlan(Struct, frozen=True, kw_only=True):
+    """For what a model has besides its linear part."""
+
+    width: int  # of an embedding
+    hidden: tuple[int, ...]
+    batch_size: int
+    rate: float  # of the embeddings
+    damping: float
+    spread: float  # an embedding starts uniform within this of zero
+    penalty: float
+    layer_rate: float
+    seed: int
+    linear_first: bool  # the linear part is trained alone before the network joins it
+    grace: int  # epochs in which the network need not gain, as it starts from nearly nothing
+    least_gain: float  # of the linear part's held-out loss, for the network to be refitted
+
+    def make_optimizer(self, kind: str) -> "Optimizer":
+        """Never FTRL, which would start each embedding over from zero."""
+        if kind == "adam":
+            return shmps.LazyAdam(self.rate)
+        return shmps.Adagrad(self.rate, initial_state=self.damping, rowwise=True)
+
+
+class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Every number that shapes the training. A run stores it, and resumes only under the same one."""
 
     epochs: int | None  # None stops early
@@ -38,11 +64,20 @@ class Plan(Struct, frozen=True, kw_only=True):
     warm_up: int  # epochs before the first that is judged
     patience: int  # epochs in a row without a gain that end the search
     refit: bool  # after the search, train again on all rows
+    mean_weight: float = 1.0  # of a row
+    admit: int = 0
+    max_idle: int | None = None
+    max_size: float | None = None
+    network: NetworkPlan | None = None
 
     @property
-    def share(self) -> int:
+    def linear_first(self) -> bool:
+        return self.network is not None and self.network.linear_first
+
+    def share(self, linear_only: bool) -> int:
         """One worker's rows in a step."""
-        return math.ceil(self.batch_size / self.workers)
+        size = self.network.batch_size if self.network and not linear_only else self.batch_size
+        return math.ceil(size / self.workers)
 
     def make_optimizer(self) -> "Optimizer":
         if self.optimizer == "ftrl":
@@ -52,8 +87,18 @@ class Plan(Struct, frozen=True, kw_only=True):
         return shmps.Adagrad(self.learning_rate, initial_state=self.damping)
 
 
-def choose_plan(settings: TrainingSettings, *, rows: int, width: int, workers: int, from_scratch: bool) -> Plan:
-    """`rows` may be an estimate, and `width` is the number of features in a row."""
+def choose_plan(
+    settings: TrainingSettings,
+    *,
+    rows: int,
+    width: int,
+    workers: int,
+    from_scratch: bool,
+    has_network: bool = False,
+    seed: int = 0,
+    mean_weight: float = 1.0,
+) -> Plan:
+    """`rows` may be an estimate, and `width` is the number of features in a row. `has_network` is of --from."""
     passes = min(settings.epochs or TYPICAL_EPOCHS, TYPICAL_EPOCHS)
     optimizer = settings.optimizer or ("ftrl" if settings.l1 or settings.l2 else "adagrad")
     small = rows < SMALL_DATA_ROWS
@@ -61,7 +106,7 @@ def choose_plan(settings: TrainingSettings, *, rows: int, width: int, workers: i
     refit = holds_out and small and from_scratch
     # A row's features all move at once, so the noise in its score grows with the root of their number.
     rate = (0.05 if optimizer == "adam" else 0.8) / math.sqrt(width + 1)
-    return Plan(
+    plan = Plan(
         epochs=settings.epochs,
         batch_size=settings.batch_size
         or min(max(rows * passes // FEWEST_STEPS, SMALLEST_BATCH), LARGEST_SHARE * workers),
@@ -77,4 +122,36 @@ def choose_plan(settings: TrainingSettings, *, rows: int, width: int, workers: i
         warm_up=min(int(math.sqrt(WARM_UP_ROWS / max(rows, 1))), 8) if holds_out and from_scratch else 0,
         patience=3 if small else 2,
         refit=refit,
+        mean_weight=mean_weight,
+        admit=settings.admit,
+        max_idle=settings.max_idle,
+        max_size=settings.max_size,
+    )
+    if settings.model in (None, "lr"):
+        return plan
+    network = choose_network(settings, plan, rows, width, plan.learning_rate / rate, has_network, seed)
+    return structs.replace(plan, network=network)
+
+
+def choose_network(
+    settings: TrainingSettings, plan: Plan, rows: int, width: int, haste: float, has_network: bool, seed: int
+) -> NetworkPlan:
+    """`haste` is the user's learning rate over the default one, and scales the network's rates too."""
+    perceptron, small = settings.model == "mlp", rows < SMALL_DATA_ROWS
+    usual = (256, 128) if (width >= WIDE if perceptron else not small) else (64, 32)
+    hidden = () if settings.model == "fm" else tuple(map(int, settings.hidden)) or usual
+    largest = (LARGEST_SHARE_WITH_LAYERS if hidden else LARGEST_SHARE) * plan.workers
+    return NetworkPlan(
+        width=hidden[0] if perceptron else settings.factors or FACTORS,
+        hidden=hidden,
+        batch_size=settings.batch_size or min(max(rows // FEWEST_STEPS, 4 * SMALLEST_BATCH), largest),
+        rate=haste * (0.02 if plan.optimizer == "adam" else 0.4) / math.sqrt(width + 1),
+        damping=1.0,
+        spread=(1.0 if perceptron else 0.2) / math.sqrt(width + 1),
+        penalty=0.002,
+        layer_rate=haste * 0.001,
+        seed=seed,
+        linear_first=settings.epochs is None and not has_network,
+        grace=3 if small else 1,
+        least_gain=0.5 / math.sqrt(max(rows, 1)) if plan.refit else 0.0,
     )

@@ -10,14 +10,15 @@ from shmps.models.objective import Objective
 from shmps.runtime.events import Logged, Notice
 
 SECONDS_BETWEEN_LINES = 10.0
+NOTES = {"linear_only": "linear part", "refit": "refit on all rows"}
 BAR = "{desc} {percentage:3.0f}%|{bar}| {n_fmt} rows, {rate_fmt}{postfix}"
 
 
 class Progress:
     """Receives a job's events. Workers log their epoch's running sums, and the first logs each epoch's totals."""
 
-    def __init__(self, objective: Objective, rows: int) -> None:
-        self.objective = objective
+    def __init__(self, objective: Objective, rows: int, quiet: bool = False) -> None:
+        self.objective, self.quiet = objective, quiet
         self.rows = rows  # in an epoch; an estimate until one has ended
         self.epoch = -1
         self.sums: dict[int, tuple[float, float]] = {}
@@ -35,7 +36,8 @@ class Progress:
     def say(self, line: str) -> None:
         self.close()
         self.last_line = time.monotonic()
-        print(line, file=sys.stderr, flush=True)
+        if not self.quiet:
+            print(line, file=sys.stderr, flush=True)
 
     def close(self) -> None:
         if self.bar is not None:
@@ -48,7 +50,7 @@ class Progress:
         self.sums[rank] = values["rows"], values["loss"] * values["rows"]
         rows, loss = map(sum, zip(*self.sums.values(), strict=True))
         described = self.objective.describe(loss / rows)
-        if sys.stderr.isatty():
+        if not self.quiet and sys.stderr.isatty():
             self.draw(int(rows), described)
         elif time.monotonic() - self.last_line >= SECONDS_BETWEEN_LINES:
             self.say(f"epoch {self.epoch}: {rows:,.0f} of about {self.rows:,} rows, {described}")
@@ -66,7 +68,8 @@ class Progress:
         if "held_out_loss" in values:
             parts.append(f"held-out {self.objective.describe(values['held_out_loss'])}")
         parts.append(f"{values['rows_a_second']:,.0f} rows/s")
-        self.say(f"epoch {values['epoch']:.0f}{' (refit on all rows)' if values['refit'] else ''}: {', '.join(parts)}")
+        notes = ", ".join(note for key, note in NOTES.items() if values[key])
+        self.say(f"epoch {values['epoch']:.0f}{notes and f' ({notes})'}: {', '.join(parts)}")
 
 
 def make_bar(title: str, total: int, done: int) -> Any:

@@ -1,14 +1,16 @@
-"""Each epoch's learning rate, and when to stop.
+"""Each epoch's learning rate, what it trains, and when to stop.
 
 All of it follows from the plan and the held-out losses so far, so every worker agrees and a resumed run does too.
+A search goes on until the loss stalls. With `linear_first` there are two: the linear part's, then the whole model's.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from shmps.models.plan import Plan
 
-MOST_EPOCHS = 100
+MOST_EPOCHS = 100  # of a search
 LEAST_GAIN = 5e-4  # of the loss; anything less counts against the patience
 AMPLE_GAIN = 1e-2
 SPEED_UP = 1.5
@@ -26,6 +28,22 @@ class Epoch(NamedTuple):
     judged: bool = False
     refit: bool = False
     afresh: bool = False
+    linear_only: bool = False
+
+
+class Search(NamedTuple):
+    losses: Sequence[float]
+    paces: list[float]  # of each epoch so far, and of the next
+    ended: bool
+    linear_only: bool
+
+    @property
+    def best(self) -> int:
+        return self.losses.index(min(self.losses))
+
+    def replay(self) -> list[Epoch]:
+        paces = [*self.paces[: self.best], *(self.paces[self.best] * part for part in GENTLE_END)]
+        return [Epoch(pace, refit=True, linear_only=self.linear_only) for pace in paces]
 
 
 def plan_epoch(plan: Plan, number: int, losses: Sequence[float]) -> Epoch | None:
@@ -34,27 +52,49 @@ def plan_epoch(plan: Plan, number: int, losses: Sequence[float]) -> Epoch | None
         pace = 2 * (plan.epochs - number) / (plan.epochs + 1)
         return Epoch(pace, judged=True) if number < plan.epochs else None
     if number < plan.warm_up:
-        return Epoch(1.0)
-    paces, stalled = follow_search(losses)
-    if stalled < plan.patience and len(losses) < MOST_EPOCHS:
-        return Epoch(paces[-1], judged=True)
-    best = losses.index(min(losses))
-    refit = [*[1.0] * plan.warm_up, *paces[:best], *(paces[best] * part for part in GENTLE_END)]
+        return Epoch(1.0, linear_only=plan.linear_first)
+    searches = follow_searches(plan, losses)
+    if not searches[-1].ended:
+        return Epoch(searches[-1].paces[-1], judged=True, linear_only=searches[-1].linear_only)
+    refit = [Epoch(1.0, refit=True, linear_only=plan.linear_first)] * plan.warm_up
+    refit += [epoch for search in worthwhile(plan, searches) for epoch in search.replay()]
     done = number - plan.warm_up - len(losses)
-    return Epoch(refit[done], refit=True, afresh=done == 0) if plan.refit and done < len(refit) else None
+    return refit[done]._replace(afresh=done == 0) if plan.refit and done < len(refit) else None
 
 
-def follow_search(losses: Sequence[float]) -> tuple[list[float], int]:
-    """The pace of each epoch so far and of the next, and how many of the latest epochs gained nothing.
+def kept_epoch(plan: Plan, losses: Sequence[float]) -> tuple[int, bool]:
+    """Which of the judged epochs gives the model, and whether that is the linear part alone."""
+    if plan.epochs is not None:
+        return losses.index(min(losses)), False
+    *earlier, last = worthwhile(plan, [search for search in follow_searches(plan, losses) if search.losses])
+    return sum(len(search.losses) for search in earlier) + last.best, last.linear_only
 
-    The pace rises while the loss falls fast, as it does on nearly noiseless data, and drops when the loss stalls.
+
+def worthwhile(plan: Plan, searches: list[Search]) -> list[Search]:
+    """Leaves out a network whose gain on the held-out rows may be chance."""
+    margin = plan.network.least_gain if plan.network else 0
+    return searches if min(searches[-1].losses) < min(searches[0].losses) * (1 - margin) else searches[:1]
+
+
+def follow_searches(plan: Plan, losses: Sequence[float]) -> list[Search]:
+    searches = [follow_search(losses, plan.patience, 1, plan.linear_first)]
+    if plan.network and plan.linear_first and searches[0].ended:
+        searches.append(follow_search(losses[len(searches[0].losses) :], plan.patience, plan.network.grace, False))
+    return searches
+
+
+def follow_search(losses: Sequence[float], patience: int, grace: int, linear_only: bool) -> Search:
+    """The pace rises while the loss falls fast, as it does on nearly noiseless data, and drops when the loss stalls.
+
+    The first `grace` epochs change nothing.
     """
-    paces, stalled = [1.0], 0
-    for number, loss in enumerate(losses):
-        if number == 0:
-            paces.append(1.0)
-            continue
-        gain = min(losses[:number]) - loss
-        stalled = 0 if gain > LEAST_GAIN * loss else stalled + 1
-        paces.append(paces[-1] * (SLOW_DOWN if stalled else SPEED_UP if gain > AMPLE_GAIN * loss else 1))
-    return paces, stalled
+    paces, stalled, best = [1.0], 0, math.inf
+    for number, loss in enumerate(losses, 1):
+        gain, best = best - loss, min(best, loss)
+        stalled = 0 if number <= grace or gain > LEAST_GAIN * loss else stalled + 1
+        paces.append(
+            paces[-1] * (SLOW_DOWN if stalled else SPEED_UP if number > grace and gain > AMPLE_GAIN * loss else 1)
+        )
+        if stalled == patience or number == MOST_EPOCHS:
+            return Search(losses[:number], paces, True, linear_only)
+    return Search(losses, paces, False, linear_only)

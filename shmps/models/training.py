@@ -4,51 +4,60 @@ import os
 import sys
 import time
 from contextlib import ExitStack, closing
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 import shmps
 from shmps.checkpoints.folder import RunFolder
-from shmps.data import KERNELS, Dataset, DataSettings, Schema, open_dataset, reopen_dataset
+from shmps.data import KERNELS, Dataset, DataSettings, open_dataset, reopen_dataset
 from shmps.data.files import expand
 from shmps.data.opening import Caching
-from shmps.errors import InputError
-from shmps.kernels import Kernel, build
-from shmps.models.about import About
+from shmps.kernels import build
+from shmps.models.about import VERSION, About
+from shmps.models.lineage import Earlier
 from shmps.models.loop import fit
-from shmps.models.model import MODELS, Model
-from shmps.models.plan import choose_plan
+from shmps.models.model import Model, likely_needs
+from shmps.models.plan import WIDE, choose_plan
 from shmps.models.progress import Progress
+from shmps.models.schedule import kept_epoch
 from shmps.models.settings import TrainingSettings
 from shmps.runtime.launcher import job_kernels
 from shmps.settings import JobSettings
 
+WEIGHED_PARTS = 4
 
-def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings, **options: Any) -> "shmps.Result":
-    """Train a built-in model, and tell how it goes on standard error."""
+
+def train_model(
+    training: TrainingSettings, data: DataSettings, job: JobSettings, quiet: bool = False, **options: Any
+) -> "shmps.Result":
+    """Train a built-in model, and unless `quiet` tell how it goes on standard error."""
     started = time.perf_counter()
     job = job.resolved()
     if job.out:
         RunFolder(job.out).check_free(job.resume, job.overwrite)
-    kernels: list[Kernel[Any, Any]] = [*KERNELS, *MODELS[training.model].kernels]
+    training, earlier = settle(training, job)
+
+    def say(line: str) -> None:
+        if not quiet:
+            print(line, file=sys.stderr)
+
     # Reading the sample needs kernels already, and all are quicker to compile together. A typo need not wait for them.
     if all(os.path.exists(name) for path in training.train + training.valid for name in expand(path)):
-        build(
-            [*kernels, *job_kernels(MODELS[training.model].likely_tables(), job)],
-            say=lambda line: print(line, file=sys.stderr),
-        )
+        tables, kernels = likely_needs()
+        build([*KERNELS, *kernels, *job_kernels(tables, job)], say=say)
     with ExitStack() as stack:
-        train, valid = open_files(stack, training, data, job)
-        about = describe_run(training, job, train, valid)
+        train, valid = open_files(stack, training, data, earlier)
+        about = describe_run(training, job, train, valid, earlier)
         model = about.make_model()
-        progress = stack.enter_context(closing(Progress(model.objective, train.rows)))
+        progress = stack.enter_context(closing(Progress(model.objective, train.rows, quiet)))
         progress.say("\n".join([*train.schema.describe(), introduce(about, job, train)]))
         result = shmps.launch(
             fit,
             model.tables(),
-            args=(model, about.plan, train, valid),
-            kernels=kernels,
+            args=(model, train, valid, about.earlier_updates, job.mode),
+            kernels=[*KERNELS, *model.kernels],
             about=about.to_json(),
             on_event=progress,
             **options,
@@ -58,42 +67,48 @@ def train_model(training: TrainingSettings, data: DataSettings, job: JobSettings
     return result
 
 
+def settle(training: TrainingSettings, job: JobSettings) -> tuple[TrainingSettings, Earlier | None]:
+    """The settings, with what they leave to the run that this one starts from; and that run."""
+    earlier = Earlier.read(str(job.start_from)) if job.start_from else None
+    training = earlier.complete(training) if earlier else training
+    training.check_model()
+    return training, earlier
+
+
 def open_files(
-    stack: ExitStack, training: TrainingSettings, data: DataSettings, job: JobSettings
+    stack: ExitStack, training: TrainingSettings, data: DataSettings, earlier: Earlier | None
 ) -> tuple[Dataset, Dataset | None]:
     caching: Caching = "use" if training.epochs == 1 else "fill"  # storing batches would slow a single pass
-    train = stack.enter_context(open_training_files(training, data, job, caching))
+    if earlier:
+        train = reopen_dataset(training.train, earlier.schema(data), caching=caching)
+    else:
+        train = open_dataset(training.train, data, caching=caching)
+        numeric = sum(bool(column.knots) for column in train.schema.columns)
+        if training.model == "mlp" and data.numbers is None and numeric >= WIDE:
+            train.close()  # a curve for each of so many would multiply the first layer's size
+            train = open_dataset(training.train, msgspec.structs.replace(data, numbers="scaled"), caching=caching)
+    stack.enter_context(train)
     valid = reopen_dataset(training.valid, train.schema, caching=caching) if training.valid else None
     return train, valid and stack.enter_context(valid)
 
 
-def open_training_files(training: TrainingSettings, data: DataSettings, job: JobSettings, caching: Caching) -> Dataset:
-    """A model to start from brings its schema along, since its ids mean nothing under another."""
-    if job.start_from is None:
-        return open_dataset(training.train, data, caching=caching)
-    run = str(job.start_from)
-    earlier = About.from_json(shmps.load(run).about, run)
-    schema = Schema.from_json(earlier.schema)
-    if earlier.model != training.model:
-        raise InputError(f"{run} holds the model {earlier.model}, not {training.model}")
-    inferred = {"label": schema.label.name, "task": schema.label.task}
-    for field in msgspec.structs.fields(data):
-        given, saved = getattr(data, field.name), inferred.get(field.name, getattr(schema.settings, field.name))
-        if given not in (field.default, saved):
-            raise InputError(f"{field.name} is {given!r}, but {run} was trained with {saved!r}")
-    return reopen_dataset(training.train, schema, caching=caching)
-
-
-def describe_run(training: TrainingSettings, job: JobSettings, train: Dataset, valid: Dataset | None) -> About:
+def describe_run(
+    training: TrainingSettings, job: JobSettings, train: Dataset, valid: Dataset | None, earlier: Earlier | None
+) -> About:
     plan = choose_plan(
         training,
         rows=train.rows,
         width=train.schema.width,
         workers=job.workers or 1,
-        from_scratch=job.start_from is None,
+        from_scratch=earlier is None,
+        has_network=earlier is not None and earlier.has_network,
+        seed=job.seed,
+        mean_weight=estimate_mean_weight(train),
     )
     return About(
-        model=training.model,
+        model_version=VERSION,
+        model=training.model or "lr",
+        earlier_updates=earlier.updates if earlier else {},
         plan=plan,
         schema=train.schema.to_json(),
         train=train.fingerprint(),
@@ -101,19 +116,37 @@ def describe_run(training: TrainingSettings, job: JobSettings, train: Dataset, v
     )
 
 
+def estimate_mean_weight(train: Dataset) -> float:
+    """From a batch in each of several parts of the files. Only its order of magnitude matters."""
+    if not train.schema.weight and train.schema.format != "vw":
+        return 1.0
+    firsts = (batch for part in range(WEIGHED_PARTS) for batch in islice(train.batches(part, WEIGHED_PARTS), 1))
+    means = [float(batch.weights.mean(dtype="f8")) if len(batch.weights) else 1.0 for batch in firsts]
+    return sum(means) / len(means) if any(means) else 1.0
+
+
 def introduce(about: About, job: JobSettings, train: Dataset) -> str:
     plan = about.plan
     workers = f"{plan.workers} {job.mode} worker{'s' * (plan.workers > 1)}"
+    shape, batch_size = "", plan.batch_size
+    if network := plan.network:
+        parts = [f"{network.width} factors"] * (about.model != "mlp")
+        parts += [f"layers of {', '.join(map(str, network.hidden))}"] * bool(network.hidden)
+        shape, batch_size = f" ({'; '.join(parts)})", network.batch_size
     return (
-        f"training {about.model} on about {train.rows:,} rows with {workers}: "
-        f"batches of {plan.batch_size:,}, {plan.optimizer} at {plan.learning_rate:.3g}"
+        f"training {about.model}{shape} on about {train.rows:,} rows with {workers}: "
+        f"batches of {batch_size:,}, {plan.optimizer} at {plan.learning_rate:.3g}"
     )
 
 
 def conclude(about: About, model: Model, job: JobSettings, losses: list[float], seconds: float) -> str:
     parts = []
     if losses:
-        best, loss = about.plan.warm_up + losses.index(min(losses)) + 1, model.objective.describe(min(losses))
+        index, linear_only = kept_epoch(about.plan, losses)
+        best, loss = about.plan.warm_up + index + 1, model.objective.describe(losses[index])
+        parts += [
+            f"{about.model} did no better on held-out rows than its linear part, which is kept alone"
+        ] * linear_only
         kept = f"refitted on all rows as far as epoch {best}" if about.plan.refit else f"kept epoch {best}"
         parts.append(f"{kept}, the best on held-out rows ({loss})")
     parts.append(f"done in {seconds:.1f} s" + (f", saved in {job.out}" if job.out else ""))
