@@ -114,7 +114,7 @@ def _share_out(context: Context, work: int) -> None:
         call(context.pour, address(context))
     done = atomic_load(context.tasks_done)
     while done < context.task_count:
-        wait_while(context.tasks_done, done, context.spins)
+        wait_while(context.tasks_done, done, context.lock_spins)
         done = atomic_load(context.tasks_done)
 
 

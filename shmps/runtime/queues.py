@@ -103,15 +103,18 @@ def _serve_dense(context: Context, table: Table, request: Request, part: Part, s
     if locks:
         acquire(table.locks, context.lock_spins)
     t = _next_update(table, squares) if pushes else 0
-    for shard in range(table.shard_count):
-        if pushes:
-            call(table.apply, address(table), shard, address(part), 1, t, 0)
-        if reply:
-            read_dense(table, shard, address(request) + reply)
+    # Where workers share CPUs, each lock on the way may cost a sleep, so one lock stands for several shards.
+    span = max(1, table.shard_count // (2 * context.lanes)) if context.crowded else 1
+    for first in range(0, table.shard_count, span):
+        for shard in range(first, min(first + span, table.shard_count)):
+            if pushes:
+                call(table.apply, address(table), shard, address(part), 1, t, 0)
+            if reply:
+                read_dense(table, shard, address(request) + reply)
         if locks:
-            if shard + 1 < table.shard_count:
-                acquire(table.locks + Lock.SIZE * (shard + 1), context.lock_spins)
-            release(table.locks + Lock.SIZE * shard)
+            if first + span < table.shard_count:
+                acquire(table.locks + Lock.SIZE * (first + span), context.lock_spins)
+            release(table.locks + Lock.SIZE * first)
 
 
 @helper
