@@ -18,7 +18,8 @@ class Batch(NamedTuple):
     index: NDArray[np.uint32]  # type: ignore[assignment]  # (features,)
     values: NDArray[np.float32]  # (features,), or empty when every value is 1
     fields: NDArray[np.uint16]  # (features,) positions in Schema.columns
-    labels: NDArray[np.float64]  # (rows,) 0 or 1, or the unscaled number; empty when labels were not asked for
+    labels: NDArray[np.float64]  # (rows,) the class's position or the unscaled number; empty if not asked for
+    weights: NDArray[np.float32] = np.empty(0, np.float32)  # (rows,), or empty when every weight is 1
 
     @property
     def rows(self) -> int:

@@ -1,5 +1,8 @@
 """A stretch of a file, read and split into rows of cells."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,8 +53,12 @@ class Cells:
         """Where each row starts in the file."""
         return self.bounds[self.firsts[: self.count]].astype(np.int64) + self._start
 
+    def locator(self, row: int) -> Callable[[], str]:
+        """Gives the row's file and line, also after another load."""
+        return partial(self._source.locate, self._start + int(self.bounds[self.firsts[row]]), self._dialect.newline)
+
     def locate(self, row: int) -> str:
-        return self._source.locate(int(self.row_offsets()[row]), self._dialect.newline)
+        return self.locator(row)()
 
     def cell(self, row: int, column: int) -> str:
         first = int(self.firsts[row]) + column

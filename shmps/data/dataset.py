@@ -12,19 +12,18 @@ import numpy as np
 
 from shmps.cache.entries import Entry, digest_of
 from shmps.data.batch import Batch
-from shmps.data.encoder import Encoder
 from shmps.data.features import place_numbers, read_values
 from shmps.data.files import Source
-from shmps.data.merge import merge_ids
+from shmps.data.merge import merge_ids, merge_ragged
 from shmps.data.pieces import Table
+from shmps.data.readers import make_batcher, make_encoder, make_rows
 from shmps.data.ready import Makers, Shelf
-from shmps.data.rows import Batcher, Rows
 from shmps.data.schema import Schema
 from shmps.data.threads import map_in_order
 from shmps.data.tokenizer import split_cells
 from shmps.linux import usable_cpus
 
-KERNELS = (split_cells, read_values, place_numbers, merge_ids)
+KERNELS = (split_cells, read_values, place_numbers, merge_ids, merge_ragged)
 
 _SPAN_BYTES = 1 << 18
 _SPANS_IN_A_PART = 16
@@ -132,8 +131,8 @@ class Dataset:
         return spans
 
     def _span_reader(self) -> Callable[[tuple[Table, int, int]], Batch]:
-        encoder, batcher = Encoder(self.schema, self.labels), Batcher(self.schema, self.labels)
-        rows = Rows(self.schema)
+        encoder, batcher = make_encoder(self.schema, self.labels), make_batcher(self.schema, self.labels)
+        rows = make_rows(self.schema)
 
         def read(span: tuple[Table, int, int]) -> Batch:
             rows.clear()

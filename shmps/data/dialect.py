@@ -30,6 +30,7 @@ class Dialect(NamedTuple):
     start: int  # the offset of the first row of data
     row_bytes: float  # mean length of the first rows
     titles: int = 0  # rows of text above the table
+    date_order: str = ""
 
 
 class _Row(NamedTuple):

@@ -41,7 +41,7 @@ class Encoder:
         if len(self._below) < cells.count:
             self._numbers = np.empty((len(self._numbers), 2 * cells.count))
             self._below = np.empty(2 * cells.count, np.int64)
-        keys, values, labels = rows.extend(cells.count)
+        keys, values, labels, _ = rows.extend(cells.count)
         if dialect.names not in self._plans:
             self._plans[dialect.names] = self._plan_reading(table)
         read_cells(cells, self._plans[dialect.names], keys, self._numbers)

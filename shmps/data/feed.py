@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from shmps.cache.entries import Entry
 from shmps.data.batch import Batch
 from shmps.data.dataset import Dataset
-from shmps.data.encoder import Encoder
+from shmps.data.readers import AnyRows, make_batcher, make_encoder, make_rows
 from shmps.data.ready import Array, Makers
-from shmps.data.rows import Batcher, Rows
 
 _STRATA = 32
 _STRATA_WHEN_SORTED = 512  # so that even a class of a few rows in a thousand is in every window
@@ -41,9 +40,9 @@ class Feed:
     ) -> None:
         self._dataset, self._rank, self._count = dataset, rank, count
         self._batch_size, self._seed = batch_size, seed % 2**64
-        self._encoder = Encoder(dataset.schema, dataset.labels)
-        self._batcher = Batcher(dataset.schema, dataset.labels)
-        self._rows = Rows(dataset.schema)
+        self._encoder = make_encoder(dataset.schema, dataset.labels)
+        self._batcher = make_batcher(dataset.schema, dataset.labels)
+        self._rows = make_rows(dataset.schema)
         # Held-out rows are confined to some of the pieces, so that scoring them does not parse a large file again.
         share = min(holdout, _MOST_HELD_OUT_ROWS / max(dataset.rows, 1))
         self._held_stride = max(int(0.25 / share), 1) if share and not self._resident else 1
@@ -79,7 +78,7 @@ class Feed:
         """This worker's part of the held-out rows. It may be called in the middle of an epoch."""
         if not self._held_share:
             return
-        batcher, rows = Batcher(self._dataset.schema, self._dataset.labels), Rows(self._dataset.schema)
+        batcher, rows = make_batcher(self._dataset.schema, self._dataset.labels), make_rows(self._dataset.schema)
         if self._resident:
             rows, held = self._all_rows[0], np.flatnonzero(self._all_rows[1])
             for start in range(0, len(held), _HELD_OUT_BATCH):
@@ -120,7 +119,7 @@ class Feed:
         return [pieces[start : start + _HELD_OUT_PIECES] for start in starts]
 
     @cached_property
-    def _all_rows(self) -> tuple[Rows, NDArray[np.bool_]]:
+    def _all_rows(self) -> tuple[AnyRows, NDArray[np.bool_]]:
         """This worker's part of small data, and which rows of it are held out."""
         rows, pieces = self._rows, self._pieces(self._rank)
 
@@ -137,7 +136,7 @@ class Feed:
         held = self._held(pieces, self._encode(self._rows, pieces))
         return self._deal(self._rows, held, np.random.default_rng([1, window]))
 
-    def _deal(self, rows: Rows, held: NDArray[np.bool_], random: "np.random.Generator") -> Makers:
+    def _deal(self, rows: AnyRows, held: NDArray[np.bool_], random: "np.random.Generator") -> Makers:
         order = np.flatnonzero(~held)
         random.shuffle(order)
         size, count = len(order), -(-len(order) // self._batch_size)
@@ -146,7 +145,7 @@ class Feed:
             return [partial(self._batcher.gather, rows, hand) for hand in hands]
         return [partial(self._batcher.gather, rows, np.sort(hand)) for hand in hands]  # which reads memory in order
 
-    def _encode(self, rows: Rows, pieces: Sequence[int]) -> NDArray[np.int64]:
+    def _encode(self, rows: AnyRows, pieces: Sequence[int]) -> NDArray[np.int64]:
         """Fill `rows` from the pieces, and give the edges between these."""
         rows.clear(expected=len(pieces) * self._dataset.rows // max(self._dataset.pieces, 1))
         edges = [0]

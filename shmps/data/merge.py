@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shmps.kernels import I64, U32, U64, U64x2, address, kernel, prefetch
+from shmps.kernels import F32, I64, U16, U32, U64, U64x2, address, kernel, prefetch
 
 GROUP = 8  # columns: a cache line of keys
 _ROWS_AHEAD = 16
@@ -42,3 +42,50 @@ def merge_ids(keys: U64x2, chosen: I64, slots: U32, ids: U64, index: U32) -> int
                 index[np.uint64(number * width + column)] = place - one
                 free += new
     return int(np.int64(free)) - 1
+
+
+@kernel
+def merge_ragged(
+    all_keys: U64,
+    all_values: F32,
+    all_fields: U16,
+    starts: I64,
+    offsets: U32,
+    slots: U32,
+    ids: U64,
+    index: U32,
+    values: F32,
+    fields: U16,
+) -> int:
+    """The same for rows that begin at `starts`, whose values and fields are copied along."""
+    mask, one = np.uint64(len(slots) - 1), np.uint64(1)
+    for slot in range(len(slots)):
+        slots[slot] = 0
+    free = one
+    for row in range(len(starts)):
+        ahead = starts[min(row + 4, len(starts) - 1)]
+        for line in range(5):
+            prefetch(address(all_keys) + 8 * ahead + 64 * line)
+        for line in range(3):
+            prefetch(address(all_values) + 4 * ahead + 64 * line)
+        prefetch(address(all_fields) + 2 * ahead)
+        source, target = np.uint64(starts[row]), np.uint64(offsets[row])
+        for step in range(np.uint64(offsets[row + 1]) - target):
+            key = all_keys[source + step]
+            at = key & mask
+            place = np.uint64(slots[at])
+            while min(place, ids[place] ^ key):
+                at = (at + one) & mask
+                place = np.uint64(slots[at])
+            new = (place - one) >> np.uint64(63)
+            place += free * new
+            ids[free] = key
+            slots[at] = place
+            free += new
+            index[target + step] = place - one
+            values[target + step], fields[target + step] = all_values[source + step], all_fields[source + step]
+    return int(np.int64(free)) - 1
+
+
+def slot_count(features: int) -> int:
+    return 1 << (features * 3 // 2 + 1).bit_length()

@@ -37,9 +37,12 @@ Caching = Literal["off", "use", "fill"]  # "use" stores nothing large
 Layout = tuple[Schema, list[tuple[Dialect, bool, int, list[int] | None, int]]]  # each table without its text
 
 
-def open_dataset(files: Paths, settings: DataSettings, *, caching: Caching = "off") -> Dataset:
-    """Open training files, and infer their schema from a sample."""
-    return _Opening(files, settings, None, True, caching).open()
+def open_dataset(files: Paths, settings: DataSettings, *, caching: Caching = "off", scale_from: int = 0) -> Dataset:
+    """Open training files, and infer their schema from a sample.
+
+    Unless the settings say otherwise, numbers are scaled if at least `scale_from` columns hold them. 0 means never.
+    """
+    return _Opening(files, settings, None, True, caching, scale_from).open()
 
 
 def reopen_dataset(files: Paths, schema: Schema, *, labels: bool = True, caching: Caching = "off") -> Dataset:
@@ -49,13 +52,20 @@ def reopen_dataset(files: Paths, schema: Schema, *, labels: bool = True, caching
 
 class _Opening:
     def __init__(
-        self, files: Paths, settings: DataSettings, schema: Schema | None, labels: bool, caching: Caching
+        self,
+        files: Paths,
+        settings: DataSettings,
+        schema: Schema | None,
+        labels: bool,
+        caching: Caching,
+        scale_from: int = 0,
     ) -> None:
         names = [name for file in ([files] if isinstance(files, str | os.PathLike) else files) for name in expand(file)]
         if not names:
             raise InputError("no data file was given")
         self._sources = [Source.find(name) for name in names]
         self._settings, self._schema, self._labels, self._caching = settings, schema, labels, caching
+        self._scale_from = scale_from
         self._title = self._sources[0].path + f" and {len(names) - 1} more" * (len(names) > 1)
         self._threads, self._stack = min(usable_cpus(), len(names)), ExitStack()
         self._consulted: list[tuple[Entry, list[str]]] = []
@@ -83,6 +93,10 @@ class _Opening:
     def _examine(self, texts: list[Text]) -> tuple[list[Table], Schema]:
         from shmps.data.infer import infer_schema
 
+        if format := self._line_format(texts):
+            from shmps.data.lines.opening import examine
+
+            return examine(texts, format, self._settings, self._schema, self._labels)
         tables = _divide_all(texts, self._settings, self._schema, self._labels, self._threads)
         if self._labels and not any(table.rows for table in tables):
             raise InputError(f"{texts[0].name} has no rows")
@@ -90,6 +104,13 @@ class _Opening:
         for table in tables:
             find_columns(table, schema, self._labels)
         return tables, schema
+
+    def _line_format(self, texts: list[Text]) -> Any:
+        if not importlib.util.find_spec("shmps.data.lines") or not importlib.util.find_spec("shmps.data.lines.opening"):
+            return None
+        from shmps.data.lines.recognition import recognise
+
+        return recognise(texts, self._settings, self._schema)
 
     def _text_inputs(self) -> dict[str, Any]:
         return {
@@ -101,7 +122,8 @@ class _Opening:
 
     def _inputs(self) -> dict[str, Any]:
         given = {"the earlier run's columns": [self._schema.to_json()]} if self._schema else {}
-        return self._text_inputs() | msgspec.structs.asdict(self._settings) | given | {"labels": self._labels}
+        uses = {"labels": self._labels, "the model's form of numbers": self._scale_from}
+        return self._text_inputs() | msgspec.structs.asdict(self._settings) | given | uses
 
     def _consult(self, kind: str, inputs: dict[str, Any], parts: list[str]) -> Entry:
         entry = self._stack.enter_context(Entry(kind, inputs, self._title))
@@ -136,6 +158,8 @@ class _Opening:
 
     def _recall_or_examine(self, texts: list[Text]) -> tuple[list[Table], Schema]:
         """Large files that are new to the cache are examined while they are hashed."""
+        if self._line_format(texts):  # these need no scan
+            return self._examine(texts)
         examined = None if self._contents.at_hand else self._examine(texts)
         entry = self._consult("columns", self._inputs(), ["layout"])
         stored = entry.read("layout")
@@ -177,13 +201,17 @@ def _store_text(entry: Entry, number: int, text: Text) -> None:
 def _reader_versions() -> dict[str, str]:
     arrow = importlib.util.find_spec("pyarrow")
     assert arrow and arrow.origin
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return {
         "shmps's reader": xxh3_128_hexdigest(sources),
         "numpy": np.__version__,
         # Importing it to ask would cost more than a hit saves.
         "pyarrow": xxh3_128_hexdigest(Path(arrow.origin).with_name("_generated_version.py").read_bytes()),
     }
+
+
+def _most_piece_bytes(texts: list[Text]) -> int:
+    return min(max(sum(text.size for text in texts) // _FEWEST_PIECES, 1), _MOST_PIECE_BYTES)
 
 
 def _divide_all(
@@ -196,12 +224,12 @@ def _divide_all(
     else:
         expected = [settings.label] if settings.label else list(LABEL_NAMES)
     dialects = [read_dialect(text, settings, expected, schema.thousands if schema else "") for text in texts]
-    even_share = max(sum(text.size for text in texts) // _FEWEST_PIECES, 1)
+    most_bytes = _most_piece_bytes(texts)
 
     def divide_one(file: tuple[Text, Dialect]) -> Table:
         text, dialect = file
         unlabelled = not labels and schema is not None and lacks_label(dialect.names, schema, settings.no_header)
-        piece_bytes = min(int(_PIECE_ROWS * dialect.row_bytes), _MOST_PIECE_BYTES, even_share)
+        piece_bytes = min(int(_PIECE_ROWS * dialect.row_bytes), most_bytes)
         return divide(text, dialect, unlabelled or text.columns is not None, piece_bytes)
 
     return list(map_in_order(divide_one, zip(texts, dialects, strict=True), threads))

@@ -27,7 +27,7 @@ def write_as_text(text: Text, target: IO[bytes]) -> tuple[tuple[str, ...], tuple
             file = pyarrow.parquet.ParquetFile(_window(source, text), buffer_size=1 << 16, pre_buffer=False)
             names = [field.name for field in file.schema_arrow if _is_plain(field)]
             batches = file.iter_batches(max(_CELLS_AT_ONCE // max(len(names), 1), 1), columns=names, use_threads=False)
-            for lines in map_in_order(_to_text, batches, usable_cpus()):
+            for lines in map_in_order(to_text, batches, usable_cpus()):
                 target.write(lines)
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):
@@ -45,7 +45,7 @@ def _is_plain(field: Any) -> bool:
     return not pa.types.is_nested(field.type) and not field.name.startswith("__index_level_")
 
 
-def _to_text(batch: Any) -> Any:
+def to_text(batch: Any) -> Any:
     for number, field in enumerate(batch.schema):
         if isinstance(field.type, pa.BaseExtensionType):
             batch = batch.set_column(number, field.name, batch[number].storage)

@@ -1,7 +1,7 @@
 """Encoded rows and ready batches, as parts of a cache entry.
 
 A part is a run of flat arrays. Each has a header of 64 bytes, with its type and length, and is padded to a multiple of
-64. A batch is its six arrays, each in the narrowest type that holds it exactly.
+64. A batch is its seven arrays, each in the narrowest type that holds it exactly.
 """
 
 import struct
@@ -77,7 +77,8 @@ class Shelf:
             used = stop
         return self._packed.data[:used]
 
-    def _widen(self, ids: Array, offsets: Array, index: Array, values: Array, fields: Array, labels: Array) -> Batch:
+    def _widen(self, *arrays: Array) -> Batch:
+        ids, offsets, index, values, fields, labels, weights = arrays
         features = len(index)
         if index.dtype != np.uint32:
             if features > len(self._index):
@@ -88,7 +89,7 @@ class Shelf:
             if fields.tobytes() != self._pattern or features > len(self._fields):
                 self._pattern, self._fields = fields.tobytes(), np.tile(fields, 2 * (len(offsets) - 1))
             fields = self._fields[:features]
-        return Batch(ids, offsets, index, values, fields, labels.astype(np.float64, copy=False))
+        return Batch(ids, offsets, index, values, fields, labels.astype(np.float64, copy=False), weights)
 
 
 def _narrow(batch: Batch) -> list[Array]:
@@ -100,7 +101,7 @@ def _narrow(batch: Batch) -> list[Array]:
     with np.errstate(invalid="ignore"):
         classes = batch.labels.astype(np.uint8)
     labels = classes if classes.astype(np.float64).tobytes() == batch.labels.tobytes() else batch.labels
-    return [batch.ids, batch.offsets, index, batch.values, fields, labels]
+    return [batch.ids, batch.offsets, index, batch.values, fields, labels, batch.weights]
 
 
 def _unpack(stored: memoryview) -> list[Array]:

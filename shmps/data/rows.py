@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmps.data.batch import Batch
-from shmps.data.merge import GROUP, merge_ids
+from shmps.data.merge import GROUP, merge_ids, slot_count
 from shmps.data.schema import Schema
+from shmps.data.skipped import Skipped
 
 
 class Rows:
@@ -18,36 +19,44 @@ class Rows:
         self.keys = np.empty((0, schema.width + 1), np.uint64)
         self.values = np.empty((0, schema.width if _has_values(schema) else 0), np.float32)
         self.labels = np.empty(0, np.float64)
+        self.weights = np.empty(0, np.float32)
+        self.skipped = Skipped()
 
     def clear(self, expected: int = 0) -> None:
-        self.count = 0
+        self.count, self.skipped = 0, Skipped()
         self._reserve(expected)
 
-    def extend(self, count: int) -> tuple[NDArray[np.uint64], NDArray[np.float32], NDArray[np.float64]]:
-        """The keys, values and labels of `count` more rows, for the caller to fill."""
+    def extend(self, count: int) -> list[NDArray[Any]]:
+        """The keys, values, labels and weights of `count` more rows, for the caller to fill."""
         start, stop = self.count, self.count + count
         self._reserve(stop)
         self.count = stop
-        return self.keys[start:stop], self.values[start:stop], self.labels[start:stop]
+        return [array[start:stop] for array in self._arrays()]
 
     def flat(self) -> list[NDArray[Any]]:
-        return [array[: self.count].reshape(-1) for array in (self.keys, self.values, self.labels)]
+        return [array[: self.count].reshape(-1) for array in self._arrays()]
 
-    def adopt(self, keys: NDArray[np.uint64], values: NDArray[np.float32], labels: NDArray[np.float64]) -> None:
+    def adopt(self, *arrays: NDArray[Any]) -> None:
         """The inverse of `flat`, without a copy."""
-        self.count, self.labels = len(labels), labels
+        keys, values, self.labels, self.weights = arrays
+        self.count = len(self.labels)
         self.keys = keys.reshape(self.count, self.keys.shape[1])
         self.values = values.reshape(self.count, self.values.shape[1])
+
+    def _arrays(self) -> list[NDArray[Any]]:
+        return [self.keys, self.values, self.labels, self.weights]
 
     def _reserve(self, count: int) -> None:
         if count <= len(self.labels):
             return
-        old = self.keys[: self.count], self.values[: self.count], self.labels[: self.count]
+        old = self._arrays()
         room = count + count // 2
         self.keys = np.empty((room, self.keys.shape[1]), np.uint64)
-        self.values = np.ones((room, self.values.shape[1]), np.float32)  # only curves ever write here
+        self.values = np.ones((room, self.values.shape[1]), np.float32)  # only numbers ever write here
         self.labels = np.empty(room, np.float64)
-        self.keys[: self.count], self.values[: self.count], self.labels[: self.count] = old
+        self.weights = np.ones(room, np.float32)
+        for array, earlier in zip(self._arrays(), old, strict=True):
+            array[: self.count] = earlier[: self.count]
 
 
 class Batcher:
@@ -57,13 +66,14 @@ class Batcher:
         widths = [column.width for column in schema.columns]
         self._row_fields = np.repeat(np.arange(len(widths), dtype=np.uint16), widths)
         self._width, self._has_values, self._has_labels = schema.width, _has_values(schema), labels
+        self._has_weights = labels and bool(schema.weight)
         self._allocate(0)
 
     def gather(self, rows: Rows, chosen: NDArray[np.int64]) -> Batch:
         count, features = len(chosen), len(chosen) * self._width
         if count > len(self._labels):
             self._allocate(count + count // 8)
-        slots = self._slots[: _slot_count(count * min(self._width, GROUP))]
+        slots = self._slots[: slot_count(count * min(self._width, GROUP))]
         distinct = merge_ids(rows.keys, chosen, slots, self._ids, self._index)
         values = self._values[: count * self._has_values]
         labels = self._labels[: count * self._has_labels]
@@ -72,11 +82,13 @@ class Batcher:
         if self._has_labels:
             rows.labels.take(chosen, out=labels, mode="clip")
         ids, index = self._ids[1 : distinct + 1], self._index[:features]
-        return Batch(ids, self._offsets[: count + 1], index, values.reshape(-1), self._fields[:features], labels)
+        offsets, fields = self._offsets[: count + 1], self._fields[:features]
+        weights = rows.weights[chosen] if self._has_weights else rows.weights[:0]
+        return Batch(ids, offsets, index, values.reshape(-1), fields, labels, weights)
 
     def _allocate(self, rows: int) -> None:
         features = rows * self._width
-        self._slots = np.empty(_slot_count(rows * min(self._width, GROUP)), np.uint32)
+        self._slots = np.empty(slot_count(rows * min(self._width, GROUP)), np.uint32)
         self._ids = np.empty(features + 2, np.uint64)
         self._offsets = np.arange(0, features + 1, self._width, dtype=np.uint32)
         self._index = np.empty(features, np.uint32)
@@ -86,8 +98,4 @@ class Batcher:
 
 
 def _has_values(schema: Schema) -> bool:
-    return any(column.kind == "curve" for column in schema.columns)
-
-
-def _slot_count(features: int) -> int:
-    return 1 << (features * 3 // 2 + 1).bit_length()
+    return any(column.kind in ("curve", "scaled") for column in schema.columns)

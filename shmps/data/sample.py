@@ -1,6 +1,7 @@
 """A bounded sample of rows, spread evenly over the files."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,29 +11,17 @@ from shmps.data.cells import Cells
 from shmps.data.encoder import find_column, read_cells
 from shmps.data.features import NOT_A_NUMBER
 from shmps.data.pieces import Table
+from shmps.data.targets import LabelSample, Spelling
 
 _CELLS, _MOST_CELLS = 750_000, 8_000_000
 _FEWEST_ROWS, _MOST_ROWS = 1_000, 60_000
 _MOST_SPELLINGS = 50
 
 
-class Spelling(NamedTuple):
-    """One way that a label is written, and where it was first seen."""
-
-    text: str
-    table: Table
-    offset: int
-
-    def locate(self) -> str:
-        return self.table.text.locate(self.offset, self.table.dialect.newline)
-
-
 class Sample(NamedTuple):
     keys: NDArray[np.uint64]  # (columns, rows): equal for equal words, and 0 where missing
     numbers: NDArray[np.float64]  # (columns, rows): NaN where the cell is no number
-    labels: NDArray[np.uint64]  # (rows,) keys
-    amounts: NDArray[np.float64]  # (rows,) the labels as numbers
-    spellings: dict[int, Spelling]  # by key; only the first few
+    labels: LabelSample
 
 
 def draw_sample(tables: list[Table], names: list[str], label: str) -> Sample:
@@ -44,10 +33,11 @@ def draw_sample(tables: list[Table], names: list[str], label: str) -> Sample:
     spellings: dict[int, Spelling] = {}
     keys, numbers = zip(*_read(chosen, names, label, spellings), strict=True)
     all_keys, all_numbers = np.hstack([np.ascontiguousarray(part.T) for part in keys]), np.hstack(numbers)
-    return Sample(all_keys[:-1], all_numbers[:-1], all_keys[-1], all_numbers[-1], spellings)
+    labels = LabelSample(all_keys[-1], all_numbers[-1], spellings, partial(_scan_labels, tables, label))
+    return Sample(all_keys[:-1], all_numbers[:-1], labels)
 
 
-def scan_labels(tables: list[Table], label: str) -> Iterator[dict[int, Spelling]]:
+def _scan_labels(tables: list[Table], label: str) -> Iterator[dict[int, Spelling]]:
     """The spellings of the label found so far, after each piece of the files."""
     spellings: dict[int, Spelling] = {}
     return (spellings for _ in _read(_all_pieces(tables), [], label, spellings))
@@ -68,11 +58,11 @@ def _read(
         cells.load(table.text, table.dialect, table.keep_empty, table.cut(piece), table.cut(piece + 1))
         keys, numbers = np.empty((cells.count, len(names) + 1), np.uint64), np.empty((len(names) + 1, cells.count))
         read_cells(cells, plan, keys, numbers)
-        if len(spellings) < _MOST_SPELLINGS:
+        if len(spellings) < _MOST_SPELLINGS or not names:
             distinct, rows = np.unique(keys[:, -1], return_index=True)
             for key, row in zip(distinct.tolist(), rows.tolist(), strict=True):
                 if key not in spellings:
-                    spellings[key] = Spelling(cells.cell(row, int(plan[-1, 0])), table, int(cells.row_offsets()[row]))
+                    spellings[key] = Spelling(cells.cell(row, int(plan[-1, 0])), cells.locator(row))
         yield keys, numbers
 
 

@@ -1,0 +1,39 @@
+"""Chooses what encodes a schema's files, and the form of its rows."""
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shmps.data.batch import Batch
+from shmps.data.encoder import Encoder
+from shmps.data.pieces import Table
+from shmps.data.ragged import RaggedBatcher, RaggedRows
+from shmps.data.rows import Batcher, Rows
+from shmps.data.schema import Schema
+
+AnyRows = Rows | RaggedRows
+
+
+class AnyEncoder(Protocol):
+    def append(self, rows: Any, table: Table, piece: int, pieces: int = 1) -> None: ...
+
+
+class AnyBatcher(Protocol):
+    def gather(self, rows: Any, chosen: NDArray[np.int64]) -> Batch: ...
+
+
+def make_encoder(schema: Schema, labels: bool) -> AnyEncoder:
+    if schema.lines is not None:
+        from shmps.data.lines.reader import LineEncoder
+
+        return LineEncoder(schema, labels)
+    return Encoder(schema, labels)
+
+
+def make_rows(schema: Schema) -> AnyRows:
+    return RaggedRows() if schema.ragged else Rows(schema)
+
+
+def make_batcher(schema: Schema, labels: bool) -> AnyBatcher:
+    return RaggedBatcher(labels) if schema.ragged else Batcher(schema, labels)
