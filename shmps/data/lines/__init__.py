@@ -1,0 +1,1 @@
+"""Formats in which each line lists its own features: libsvm, libffm and Vowpal Wabbit's text."""
