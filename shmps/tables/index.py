@@ -21,7 +21,7 @@ from shmps.tables.records import (
 FIND, TRAIN, FORCE = 0, 1, 2  # create no rows; those that admission and the cap allow; all
 GROW_INDEX, GROW_ROWS = 0, 1
 BLOCK_BITS = 4  # a fixed table deals its rows to the shards in blocks, as ids are often sorted by frequency
-_AHEAD = 32
+_AHEAD, _BLOCK = 80, 16  # ids
 _FIRST_FACTOR, _SECOND_FACTOR = 0x9E3779B97F4A7C15 - 2**64, 0xD6E8FEB86659FD93 - 2**64
 
 
@@ -30,6 +30,12 @@ def spread(key: int) -> Any:
     """The top bits choose the shard, the next ones the entry."""
     key = (key ^ shift_right(key, 32)) * _FIRST_FACTOR
     return (key ^ shift_right(key, 29)) * _SECOND_FACTOR
+
+
+@helper
+def quick_slot(key: int, slots: int) -> Any:
+    """Good enough for a table that lasts one request, and half the work."""
+    return mul_high(key * _FIRST_FACTOR, slots)
 
 
 @helper
@@ -51,10 +57,11 @@ def _home(table: Table, key: int) -> Any:
 
 
 @helper
-def _prefetch_entry(table: Table, key: int) -> None:
+def _prefetch_entry(table: Table, key: int) -> Any:
     home = _home(table, key)
     prefetch(home)
     prefetch(home + 2 * ENTRY_BYTES)  # where a search that runs on ends, mostly
+    return home
 
 
 @helper
@@ -115,30 +122,42 @@ def locate(table_at: int, ids: int, count: int, places: int, mode: int, pushes: 
         for index in range(count):
             found[index] = table.data + keys[index] * table.stride
         return
-    for index in range(min(count, _AHEAD)):
-        _prefetch_entry(table, keys[index])
-    for index in range(count):
-        _prefetch_entry(table, keys[min(index + _AHEAD, count - 1)])
-        key, seen = keys[index], pointer(pushes, np.int64)[index] if pushes else 0
-        shard, entry = _shard(table, key), _probe(table, key)
-        place = shift_right(entry[1], AGE_BITS)
-        if place < FIRST_PLACE and mode != FIND and (seen or mode == FORCE or not table.admit):
-            if not place:
-                if not _under_cap(table, mode):
-                    found[index] = 0
-                    continue
-                if not shard.room:
+    index = ready = 0  # up to `ready`, `found` holds where each id's search begins
+    while index < count:
+        while ready < min(index + _AHEAD, count):
+            found[ready] = _prefetch_entry(table, keys[ready])
+            ready += 1
+        for _ in range(min(_BLOCK, count - index)):
+            key, entry = keys[index], pointer(found[index], np.int64)
+            seen = pointer(pushes, np.int64)[index] if pushes else 0
+            if entry[0] != key or not entry[1]:
+                entry = _probe(table, key)
+            word = entry[1]
+            if shift_right(word, AGE_BITS) >= FIRST_PLACE:
+                if seen:
+                    entry[1] = (word & ~AGE_MASK) | (t & AGE_MASK)
+            elif mode != FIND and (seen or mode == FORCE or not table.admit):
+                if not word and not _shard(table, key).room:
                     call(table.grow, shard_of(table, key), GROW_INDEX)
-                    entry = _probe(table, key)
-                shard.room -= 1
-                shard.ids += 1
-            place = min(place + seen, MOST_SIGHTINGS)
-            if place >= table.admit or mode == FORCE:
-                place = _new_row(table, shard, key)
-            entry[0], seen = key, 1
-        if seen:
-            entry[1] = (place << AGE_BITS) | (t & AGE_MASK)
-        found[index] = row_of(table, entry[1])
+                    ready = index  # the entries have moved
+                    break
+                if word or _under_cap(table, mode):
+                    word = _sight(table, entry, key, seen, mode, t)
+            found[index] = row_of(table, word)
+            index += 1
+
+
+@helper
+def _sight(table: Table, entry: Any, key: int, seen: int, mode: int, t: int) -> Any:
+    """Counts sightings of an id that has no row, and gives it one if that admits it. Gives the entry's new word."""
+    shard, place = _shard(table, key), min(shift_right(entry[1], AGE_BITS) + seen, MOST_SIGHTINGS)
+    if not entry[1]:
+        shard.room -= 1
+        shard.ids += 1
+    if place >= table.admit or mode == FORCE:
+        place = _new_row(table, shard, key)
+    entry[0], entry[1] = key, (place << AGE_BITS) | (t & AGE_MASK)
+    return entry[1]
 
 
 @kernel

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from shmps.kernels import F32, I64, address, helper, kernel, pointer, prefetch
-from shmps.kernels.primitives import call, clear_bytes, copy_bytes, local, shift_right
+from shmps.kernels.primitives import call, clear_bytes, copy_bytes, local
 from shmps.kernels.vectors import Vector, load, peak, store, widest, zeros
 from shmps.optimizers.rules import GRADIENT_LIMIT, LANES, prefetch_run, rows_ahead
-from shmps.tables.index import shard_of, spread
+from shmps.tables.index import quick_slot, shard_of
 from shmps.tables.records import FIXED, Request, Scratch, Table
 
 TAIL = 0  # the row's width modulo LANES, for `specialize`
@@ -42,7 +42,7 @@ def slots_for(count: int) -> int:
 def find_slot(slots: Any, mask: int, distinct: Any, key: int) -> Any:
     """The slot of a small hash table that holds the key's position in `distinct`, counted from 1, or else 0."""
     distinct[0] = key  # so an empty slot ends the search too, and new ids cost no mispredicted branch
-    at = shift_right(spread(key), 20) & mask
+    at = quick_slot(key, mask + 1)
     while distinct[slots[at]] != key:
         at = (at + 1) & mask
     return at
@@ -87,7 +87,7 @@ def _number_ids(ids: Any, size: int, slots: Any, mask: int, distinct: Any, inver
     count: Any = 0
     clear_bytes(address(slots), 4 * (mask + 1))
     for index in range(size):
-        prefetch(address(slots) + 4 * (shift_right(spread(ids[min(index + _AHEAD, size - 1)]), 20) & mask))
+        prefetch(address(slots) + 4 * quick_slot(ids[min(index + _AHEAD, size - 1)], mask + 1))
         key = ids[index]
         at = find_slot(slots, mask, distinct, key)
         new = np.int64(slots[at] == 0)
