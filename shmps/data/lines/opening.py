@@ -38,9 +38,7 @@ def examine(
     texts: list[Text], format: Format, settings: DataSettings, schema: Schema | None, labels: bool
 ) -> tuple[list[LineTable], Schema]:
     build(KERNELS)
-    most_piece_bytes = min(sum(text.size for text in texts) // KERNELS = (parse_lines, scale_values)
-
-_FEWEST_PIECES, _MOST_PIECE_BYTES)
+    most_piece_bytes = min(sum(text.size for text in texts) // _FEWEST_PIECES, _MOST_PIECE_BYTES)
     tables = [LineTable.divide(text, most_piece_bytes) for text in texts]
     if labels and not any(table.rows for table in tables):
         raise InputError(f"{texts[0].name} has no rows")
@@ -102,7 +100,9 @@ class _Sampler:
             if rows and number >= len(chosen):
                 break
             lines = self._read(table, piece, _FIRST_SPELLINGS)
-            parts.append([array.copy() for array in (lines.keys, lines.values, lines.fields, lines.labels, lines.weights)])
+            parts.append(
+                [array.copy() for array in (lines.keys, lines.values, lines.fields, lines.labels, lines.weights)]
+            )
             rows += len(lines.labels)
         return [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
 

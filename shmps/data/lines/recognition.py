@@ -32,10 +32,17 @@ def recognise(texts: list[Text], settings: DataSettings, schema: Schema | None) 
         return None
     if settings.format or settings.separator:
         return settings.format
-    found = {format: text.name for text in texts if (format := _guess(text))}
+    found = {
+        format: text.name for text in texts if (format := _guess(text)) and not _may_be_table(text, format, settings)
+    }
     if len(found) > 1:
         raise InputError("the files differ in format: " + ", ".join(f"{name} is {key}" for key, name in found.items()))
     return next(iter(found), None)
+
+
+def _may_be_table(text: Text, format: Format, settings: DataSettings) -> bool:
+    """`1 | a | b` is also a row with spaces around its separators, if the user speaks of columns."""
+    return format == "vw" and settings.no_header and ".vw" not in text.name.lower()
 
 
 def _guess(text: Text) -> Format | None:
@@ -57,12 +64,9 @@ def _guess(text: Text) -> Format | None:
     return None
 
 
-def _opens(format: str, first: str, fitting: list[str]) -> bool:
-    """Whether the first line is no header. A table with bars has numbers between them, where VW has names."""
+def _opens(format: Format, first: str, fitting: list[str]) -> bool:
+    """Whether the first line is no header, and any bars are not those of a table."""
     if format != "vw":
         return first == fitting[0] or ":" in first
-    cells = [cell.strip() for line in fitting for cell in line.split("|")[1:]]
-    padded = all(" | " in line and line.count("|") == line.count(" | ") for line in fitting)
-    if padded and (first.count("|") > 1 or all(len(cell.split()) == 1 and ":" not in cell for cell in cells)):
-        return False
-    return re.match(rf"{_NUMBER}\s|\||'", first) is not None
+    has_heads = any(re.match(rf"{_NUMBER}\s|\||'", line) for line in fitting)
+    return first == fitting[0] and has_heads and not all(line.endswith("|") for line in fitting)
