@@ -5,7 +5,9 @@ import gc
 import os
 import signal
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
 
 import click
 
@@ -53,14 +55,37 @@ def predict(run: str, files: tuple[str, ...]) -> None:
     """
     from shmps.models.prediction import Predictor
 
+    with standard_output("predictions") as output:
+        Predictor(run).write(files, output)
+
+
+@commands.command()
+@click.argument("run")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--column", required=True, help="The column whose values to look up.")
+def embed(run: str, files: tuple[str, ...], column: str) -> None:
+    """Print the learned embedding of each row's value in one column, in order.
+
+    A value that the model does not know gives zeros. FILE needs no other column.
+    """
+    from shmps.models.embedding import write_embeddings
+    from shmps.models.prediction import Predictor
+
+    with standard_output("embeddings") as output:
+        write_embeddings(Predictor(run), column, files, output)
+
+
+@contextmanager
+def standard_output(what: str) -> Iterator[IO[bytes]]:
+    """Ends quietly when the reader has gone, as `head` does."""
     try:
-        Predictor(run).write(files, sys.stdout.buffer)
+        yield sys.stdout.buffer
         sys.stdout.flush()
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
         if isinstance(error, BrokenPipeError):
             sys.exit(128 + signal.SIGPIPE)
-        raise ShmpsError(f"cannot write the predictions: {error}") from None
+        raise ShmpsError(f"cannot write the {what}: {error}") from None
 
 
 @commands.command()

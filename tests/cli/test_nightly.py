@@ -1,0 +1,72 @@
+"""Seven generated days with drifting ids, through the documented config and commands."""
+
+import io
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import shmps
+from shmps.models.prediction import Predictor
+
+CONFIG = Path(__file__).parents[2] / "configs" / "nightly.toml"
+DAYS, ROWS, ACTIVE, DRIFT = 7, 40_000, 1500, 500
+
+
+def run(*args):
+    done = subprocess.run([sys.executable, "-m", "shmps_cli", *map(str, args)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def write_day(path, day):
+    """A third of the users and items are replaced each day, and a tenth of the rows have a user who never returns."""
+    rng, tastes = np.random.default_rng([1, day]), np.random.default_rng(0).normal(size=(2, ACTIVE + DAYS * DRIFT))
+    user, item = day * DRIFT + rng.integers(ACTIVE, size=(2, ROWS))
+    clicked = rng.random(ROWS) < 1 / (1 + np.exp(1 - tastes[0, user] - tastes[1, item]))
+    user = np.where(rng.random(ROWS) < 0.1, 10**6 * (day + 1) + np.arange(ROWS), user)
+    np.savetxt(path, np.c_[user, item, clicked], fmt="%d", delimiter=",", header="user,item,clicked", comments="")
+    return path
+
+
+@pytest.fixture(scope="module")
+def week(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("week")
+    for day in range(DAYS):
+        earlier = ["--from", folder / f"run{day - 1}", "--resume"] if day else []
+        log = write_day(folder / f"{day}.csv", day)
+        run("launch", CONFIG, "--train", log, "--out", folder / f"run{day}", "--workers", 2, *earlier)
+    return folder
+
+
+def test_the_tables_stay_bounded(week):
+    for table in ("weights", "embeddings"):
+        rows = [shmps.load(week / f"run{day}").size(table).rows for day in range(DAYS)]
+        assert rows[0] == pytest.approx(2 * ACTIVE, rel=0.01)  # nobody who came once was admitted
+        assert rows[2:] == pytest.approx([2 * (ACTIVE + 2 * DRIFT)] * (DAYS - 2), rel=0.01)  # three days' ids
+
+
+def test_each_night_beats_the_model_of_the_first(week):
+    for day in range(2, DAYS):
+        frozen, nightly = (Predictor(week / name).evaluate(week / f"{day}.csv") for name in ("run0", f"run{day - 1}"))
+        assert nightly["auc"] > frozen["auc"] + 0.02 and nightly["log_loss"] < frozen["log_loss"]
+    assert json.loads(run("evaluate", week / "run5", week / "6.csv", "--json"))["auc"] == nightly["auc"]
+
+
+def test_embed_gives_the_rows_that_the_model_uses(week, tmp_path):
+    last = week / f"run{DAYS - 1}"
+    (tmp_path / "items.csv").write_text("item\n3500\n0\n3501\n3500\n")  # item 0 was dropped as idle
+    (tmp_path / "rows.csv").write_text("user,item\n3000,3500\n")
+    vectors = np.loadtxt(
+        io.StringIO(run("embed", last, tmp_path / "items.csv", "--column", "item")), "f4", delimiter=","
+    )
+    in_a_log = np.loadtxt(
+        io.StringIO(run("embed", last, tmp_path / "rows.csv", "--column", "item")), "f4", delimiter=","
+    )
+    table = shmps.load(last)["embeddings"].weights
+    assert [(table == vector).all(axis=1).sum() for vector in vectors] == [1, 0, 1, 1]
+    assert not vectors[1].any() and (vectors[0] != vectors[2]).any()
+    assert (vectors[0] == vectors[3]).all() and (vectors[0] == in_a_log).all()
