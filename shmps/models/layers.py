@@ -45,13 +45,14 @@ class Layers:
         self._names = [(f"layer-{number}", f"bias-{number}") for number in range(1, len(hidden) + 1)]
 
     def first_weights(self, rng: "np.random.Generator") -> dict[str, Floats]:
-        """The output starts at zero, so that the layers add nothing to a score until they have learned."""
+        """The biases start at zero, so that inputs of zero add nothing to a score."""
         weights = {}
         for (layer, bias), inputs, units in zip(self._names, self._widths, self._widths[1:], strict=False):
             if inputs:
                 weights[layer] = rng.standard_normal((inputs, units), np.float32) * (2 / inputs) ** 0.5
             weights[bias] = np.zeros(units, np.float32)
-        return weights | {OUTPUT: np.zeros((self._widths[-1], self._outputs), np.float32)}
+        last = self._widths[-1]
+        return weights | {OUTPUT: rng.standard_normal((last, self._outputs), np.float32) / last**0.5}
 
     def forward(self, weights: Mapping[str, Floats], inputs: Floats, scratch: Scratch) -> list[Floats]:
         """The inputs, each layer's units, and the outputs."""

@@ -58,7 +58,7 @@ class Loop:
             self.forget()
         self.model.set_pace(worker, epoch.pace)
         started, rows_before = time.perf_counter(), state["rows"]
-        self.learn(feed, epoch.linear_only)
+        self.learn(feed, epoch)
         worker.barrier()
         speed = (state["rows"] - rows_before) / (time.perf_counter() - started)
         if state["epoch"] == 0 and self.plan.max_idle:
@@ -92,11 +92,11 @@ class Loop:
             self.worker.shrink(name, idle=min(updates + sum(earlier[: runs - 1]), AGE_MASK))
         self.worker.barrier()
 
-    def learn(self, feed: Feed, linear_only: bool) -> None:
+    def learn(self, feed: Feed, epoch: Epoch) -> None:
         worker, state = self.worker, self.worker.state
         next_log = time.monotonic() + SECONDS_BETWEEN_LOGS
-        for batch, position in feed.batches(state["epoch"], state["position"]):
-            state["loss"] += self.model.learn(worker, batch, linear_only)
+        for batch, position in feed.batches(state["epoch"] - epoch.discarded, state["position"]):
+            state["loss"] += self.model.learn(worker, batch, epoch.linear_only)
             state["rows"] += batch.rows
             state["weight"] += self.model.objective.weigh(batch)
             state["pushes"] += 1

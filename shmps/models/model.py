@@ -85,7 +85,7 @@ class Model:
         if network := self.plan.network:
             worker.set_lr(EMBEDDINGS, network.rate * pace)
             for name in self.dense_names:
-                worker.set_lr(name, network.layer_rate * min(pace, 1))  # Adam's steps do not shrink by themselves
+                worker.set_lr(name, network.layer_rate * pace)
 
     def learn(self, worker: "shmps.Worker", batch: Batch, linear_only: bool = False) -> float:
         """Pull, and push the gradient summed over the rows. Gives the sum of their losses. The loop steps."""

@@ -36,7 +36,7 @@ class FactorizationMachine:
 
     def __init__(self, plan: NetworkPlan, fields: int, outputs: int) -> None:
         self._outputs, self._ones = outputs, np.ones((plan.width, 1), np.float32)
-        self._pairs = Pairs(plan.width, min(fields, MOST_FIELDS) if plan.hidden else 0, plan.penalty)
+        self._pairs = Pairs(plan.width, min(fields, MOST_FIELDS) if plan.hidden else 0)
         self._layers = Layers(self._pairs.inputs, plan.hidden, outputs) if plan.hidden else None
         self.kernels = [*self._pairs.kernels, *(Layers.kernels if plan.hidden else ())]
 

@@ -64,13 +64,12 @@ def pairs_gradient(
     sums: F32x2,
     slopes: F32x2,
     input_slopes: F32x2,
-    penalty: float,
     gradient: F32x2,
 ) -> None:
-    """Adds to `gradient`. Each feature also costs `penalty` times half the square of its embedding times its value."""
+    """Adds to `gradient`."""
     for row in range(len(sums)):
         slope = load(address(slopes) + 4 * WIDTH * row, zeros(WIDTH))
-        shared, own = slope * load(address(sums) + 4 * WIDTH * row, slope), penalty - slope
+        shared, own = slope * load(address(sums) + 4 * WIDTH * row, slope), 0 - slope
         for feature in range(offsets[row], offsets[row + 1]):
             coming, place, value = _coming(index, feature), place_of(index, feature), value_of(values, feature)
             prefetch(address(vectors) + coming)
@@ -84,8 +83,8 @@ def pairs_gradient(
 class Pairs:
     """With `fields` of 0 there are no inputs for layers."""
 
-    def __init__(self, width: int, fields: int, penalty: float) -> None:
-        self.width, self.inputs, self._penalty = width, fields * width, penalty
+    def __init__(self, width: int, fields: int) -> None:
+        self.width, self.inputs = width, fields * width
         self._multiply = multiply_pairs.specialize(WIDTH=width, BY_FIELD=fields > 0)
         self._gradient = pairs_gradient.specialize(WIDTH=width, BY_FIELD=fields > 0)
         self.kernels: list[Kernel[Any, Any]] = [self._multiply, self._gradient]
@@ -104,4 +103,4 @@ class Pairs:
         sums = scratch.array("sums", batch.rows, self.width)
         gradient.view(np.uint8).fill(0)
         features = batch.offsets, batch.index, batch.values, batch.fields
-        self._gradient(vectors, *features, sums, slopes, input_slopes, self._penalty, gradient)
+        self._gradient(vectors, *features, sums, slopes, input_slopes, gradient)

@@ -23,6 +23,7 @@ SMALLEST_BATCH = 8
 LARGEST_SHARE = 8192  # a worker's rows in a step: more would push its ids out of the processor's cache
 LARGEST_SHARE_WITH_LAYERS = 1024
 FACTORS = 16
+TYPICAL_NOISE = 0.1
 WIDE = 100  # features in a row
 
 
@@ -35,10 +36,10 @@ class NetworkPlan(Struct, frozen=True, kw_only=True):
     rate: float  # of the embeddings
     damping: float
     spread: float  # an embedding starts uniform within this of zero
-    penalty: float
+    decay: float  # paid once in a step however often an id comes, so it holds back the rare ids
     layer_rate: float
-    seed: int
-    linear_first: bool  # the linear part is trained alone before the network joins it
+    seed: int = 0
+    linear_first: bool = False  # the linear part is trained alone before the network joins it
     grace: int  # epochs in which the network need not gain, as it starts from nearly nothing
     least_gain: float  # of the linear part's held-out loss, for the network to be refitted
 
@@ -46,7 +47,7 @@ class NetworkPlan(Struct, frozen=True, kw_only=True):
         """Never FTRL, which would start each embedding over from zero."""
         if kind == "adam":
             return shmps.LazyAdam(self.rate)
-        return shmps.Adagrad(self.rate, initial_state=self.damping, rowwise=True)
+        return shmps.Adagrad(self.rate, initial_state=self.damping, rowwise=True, weight_decay=self.decay)
 
 
 class Plan(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -97,8 +98,12 @@ def choose_plan(
     has_network: bool = False,
     seed: int = 0,
     mean_weight: float = 1.0,
+    positives: float | None = None,
 ) -> Plan:
-    """`rows` may be an estimate, and `width` is the number of features in a row. `has_network` is of --from."""
+    """`rows` may be an estimate, and `width` is the number of features in a row.
+
+    `has_network` is said of the run to start from, and `positives` is a binary label's mean.
+    """
     passes = min(settings.epochs or TYPICAL_EPOCHS, TYPICAL_EPOCHS)
     optimizer = settings.optimizer or ("ftrl" if settings.l1 or settings.l2 else "adagrad")
     small = rows < SMALL_DATA_ROWS
@@ -129,29 +134,32 @@ def choose_plan(
     )
     if settings.model in (None, "lr"):
         return plan
-    network = choose_network(settings, plan, rows, width, plan.learning_rate / rate, has_network, seed)
-    return structs.replace(plan, network=network)
+    noise = TYPICAL_NOISE if positives is None else positives * (1 - positives)
+    network = choose_network(settings, plan, rows, width, plan.learning_rate / rate, noise)
+    linear_first = settings.epochs is None and not has_network
+    return structs.replace(plan, network=structs.replace(network, seed=seed, linear_first=linear_first))
 
 
 def choose_network(
-    settings: TrainingSettings, plan: Plan, rows: int, width: int, haste: float, has_network: bool, seed: int
+    settings: TrainingSettings, plan: Plan, rows: int, width: int, haste: float, noise: float
 ) -> NetworkPlan:
-    """`haste` is the user's learning rate over the default one, and scales the network's rates too."""
+    """`haste` is the user's learning rate over the default one. `noise` is the expected square of a row's slope."""
     perceptron, small = settings.model == "mlp", rows < SMALL_DATA_ROWS
     usual = (256, 128) if (width >= WIDE if perceptron else not small) else (64, 32)
     hidden = () if settings.model == "fm" else tuple(map(int, settings.hidden)) or usual
     largest = (LARGEST_SHARE_WITH_LAYERS if hidden else LARGEST_SHARE) * plan.workers
+    rate = 0.4 / math.sqrt(width + 1)
+    if not perceptron:
+        rate = min(rate, 1.5 / (width + 1))  # the pairs of a row grow with the square of its features
     return NetworkPlan(
         width=hidden[0] if perceptron else settings.factors or FACTORS,
         hidden=hidden,
         batch_size=settings.batch_size or min(max(rows // FEWEST_STEPS, 4 * SMALLEST_BATCH), largest),
-        rate=haste * (0.02 if plan.optimizer == "adam" else 0.4) / math.sqrt(width + 1),
-        damping=1.0,
+        rate=haste * rate * (0.05 if plan.optimizer == "adam" else 1),
+        damping=50 * noise,
         spread=(1.0 if perceptron else 0.2) / math.sqrt(width + 1),
-        penalty=0.002,
+        decay=1.2 * noise,
         layer_rate=haste * 0.001,
-        seed=seed,
-        linear_first=settings.epochs is None and not has_network,
         grace=3 if small else 1,
         least_gain=0.5 / math.sqrt(max(rows, 1)) if plan.refit else 0.0,
     )

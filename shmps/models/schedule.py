@@ -21,7 +21,8 @@ GENTLE_END = (0.5, 0.25, 0.25)  # goes as far as one epoch, with less of the las
 class Epoch(NamedTuple):
     """`pace` multiplies the learning rate. An epoch is `judged` only if there are rows to judge it by.
 
-    A refit trains on all rows, and its first epoch starts `afresh`.
+    A refit trains on all rows, and its first epoch starts `afresh`. Its shuffles do not count the `discarded` epochs
+    of a network that was given up, so that what is left is exactly the model lr.
     """
 
     pace: float
@@ -29,6 +30,7 @@ class Epoch(NamedTuple):
     refit: bool = False
     afresh: bool = False
     linear_only: bool = False
+    discarded: int = 0
 
 
 class Search(NamedTuple):
@@ -57,9 +59,11 @@ def plan_epoch(plan: Plan, number: int, losses: Sequence[float]) -> Epoch | None
     if not searches[-1].ended:
         return Epoch(searches[-1].paces[-1], judged=True, linear_only=searches[-1].linear_only)
     refit = [Epoch(1.0, refit=True, linear_only=plan.linear_first)] * plan.warm_up
-    refit += [epoch for search in worthwhile(plan, searches) for epoch in search.replay()]
+    kept = worthwhile(plan, searches)
+    refit += [epoch for search in kept for epoch in search.replay()]
+    discarded = len(losses) - sum(len(search.losses) for search in kept)
     done = number - plan.warm_up - len(losses)
-    return refit[done]._replace(afresh=done == 0) if plan.refit and done < len(refit) else None
+    return refit[done]._replace(afresh=done == 0, discarded=discarded) if plan.refit and done < len(refit) else None
 
 
 def kept_epoch(plan: Plan, losses: Sequence[float]) -> tuple[int, bool]:
@@ -77,24 +81,24 @@ def worthwhile(plan: Plan, searches: list[Search]) -> list[Search]:
 
 
 def follow_searches(plan: Plan, losses: Sequence[float]) -> list[Search]:
-    searches = [follow_search(losses, plan.patience, 1, plan.linear_first)]
-    if plan.network and plan.linear_first and searches[0].ended:
-        searches.append(follow_search(losses[len(searches[0].losses) :], plan.patience, plan.network.grace, False))
+    searches = [follow_search(plan, losses, plan.linear_first)]
+    if plan.linear_first and searches[0].ended:
+        searches.append(follow_search(plan, losses[len(searches[0].losses) :], linear_only=False))
     return searches
 
 
-def follow_search(losses: Sequence[float], patience: int, grace: int, linear_only: bool) -> Search:
-    """The pace rises while the loss falls fast, as it does on nearly noiseless data, and drops when the loss stalls.
+def follow_search(plan: Plan, losses: Sequence[float], linear_only: bool) -> Search:
+    """The pace drops when the loss stalls, and rises while it falls fast, as it does on nearly noiseless data.
 
-    The first `grace` epochs change nothing.
+    A network's never rises, since it could diverge.
     """
+    grace, speed_up = (plan.network.grace, 1.0) if plan.network and not linear_only else (1, SPEED_UP)
     paces, stalled, best = [1.0], 0, math.inf
     for number, loss in enumerate(losses, 1):
         gain, best = best - loss, min(best, loss)
         stalled = 0 if number <= grace or gain > LEAST_GAIN * loss else stalled + 1
-        paces.append(
-            paces[-1] * (SLOW_DOWN if stalled else SPEED_UP if number > grace and gain > AMPLE_GAIN * loss else 1)
-        )
-        if stalled == patience or number == MOST_EPOCHS:
+        ample = number > grace and gain > AMPLE_GAIN * loss
+        paces.append(paces[-1] * (SLOW_DOWN if stalled else speed_up if ample else 1))
+        if stalled == plan.patience or number == MOST_EPOCHS:
             return Search(losses[:number], paces, True, linear_only)
     return Search(losses, paces, False, linear_only)

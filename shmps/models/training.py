@@ -82,11 +82,8 @@ def open_files(
     if earlier:
         train = reopen_dataset(training.train, earlier.schema(data), caching=caching)
     else:
-        train = open_dataset(training.train, data, caching=caching)
-        numeric = sum(bool(column.knots) for column in train.schema.columns)
-        if training.model == "mlp" and data.numbers is None and numeric >= WIDE:
-            train.close()  # a curve for each of so many would multiply the first layer's size
-            train = open_dataset(training.train, msgspec.structs.replace(data, numbers="scaled"), caching=caching)
+        # A curve for each of so many numbers would multiply the size of a perceptron's first layer.
+        train = open_dataset(training.train, data, caching=caching, scale_from=WIDE if training.model == "mlp" else 0)
     stack.enter_context(train)
     valid = reopen_dataset(training.valid, train.schema, caching=caching) if training.valid else None
     return train, valid and stack.enter_context(valid)
@@ -95,6 +92,7 @@ def open_files(
 def describe_run(
     training: TrainingSettings, job: JobSettings, train: Dataset, valid: Dataset | None, earlier: Earlier | None
 ) -> About:
+    label = train.schema.label
     plan = choose_plan(
         training,
         rows=train.rows,
@@ -103,6 +101,7 @@ def describe_run(
         from_scratch=earlier is None,
         has_network=earlier is not None and earlier.has_network,
         seed=job.seed,
+        positives=label.mean if label.task == "binary" else None,
         mean_weight=estimate_mean_weight(train),
     )
     return About(
@@ -118,7 +117,7 @@ def describe_run(
 
 def estimate_mean_weight(train: Dataset) -> float:
     """From a batch in each of several parts of the files. Only its order of magnitude matters."""
-    if not train.schema.weight and train.schema.format != "vw":
+    if not train.schema.weight:
         return 1.0
     firsts = (batch for part in range(WEIGHED_PARTS) for batch in islice(train.batches(part, WEIGHED_PARTS), 1))
     means = [float(batch.weights.mean(dtype="f8")) if len(batch.weights) else 1.0 for batch in firsts]
