@@ -78,13 +78,17 @@ def infer_columns(
     task: str,
     categorical: Collection[str],
     numeric: Collection[str],
+    scaled: Collection[str],
+    dates: Collection[str],
 ) -> tuple[Column, ...]:
     """`targets` are the sample's standardized labels, and `rows` is the size of all the data."""
     coverage = len(targets) / rows
     residuals = np.clip(targets, -10, 10)
     numbers: dict[str, _Numbers] = {}
     for name, keys, cells in zip(names, sample.keys, sample.numbers, strict=True):
-        if name not in categorical and _is_numeric(keys, cells, name in numeric):
+        if name in scaled:
+            continue
+        if name not in categorical and is_numeric(keys, cells, name in numeric or name in dates):
             numbers[name] = _Numbers(cells)
         elif coverage > 0.5:
             groups = np.unique(keys, return_inverse=True)[1]
@@ -92,13 +96,21 @@ def infer_columns(
     for column in numbers.values():
         column.remove_trend(residuals)
 
+    standardised = _standardise(
+        {name: cells for name, cells in zip(names, sample.numbers, strict=True) if name in scaled}
+    )
+
     def infer(name: str) -> Column:
+        if name in standardised:
+            return standardised[name]
         if name not in numbers:
             return Column(name, "category")
         column = numbers[name]
         curve = task == "regression" or rows < _ROWS_FOR_BINS
         count = min(max(round((rows * len(column.present) / len(targets)) ** (1 / 3) / (1 + curve)), 2), _MOST_KNOTS)
         few = len(column.values) <= count + 1 or (len(column.values) <= 32 and column.mates() > 100 * coverage)
+        if name in dates:  # later dates fall in the last period, where a curve might run away
+            return Column(name, "bins", _edges(column, count, few), dates=True)
         codes = name not in numeric and _may_be_codes(name, column, residuals, coverage, few)
         if len(column.values) <= 2 or not curve or (few and task != "regression"):
             seems_constant = len(column.values) == 1 and coverage < 1  # then bins cannot tell other values from it
@@ -108,7 +120,7 @@ def infer_columns(
     return tuple(map(infer, names))
 
 
-def _is_numeric(keys: NDArray[np.uint64], cells: Floats, declared: bool) -> bool:
+def is_numeric(keys: NDArray[np.uint64], cells: Floats, declared: bool) -> bool:
     absent = np.isnan(cells)
     if declared or absent.all():
         return not absent.all()
@@ -117,6 +129,17 @@ def _is_numeric(keys: NDArray[np.uint64], cells: Floats, declared: bool) -> bool
         return False
     long_ids = np.abs(numbers) >= LARGEST_EXACT
     return not (long_ids.mean() > 0.5 and (numbers == np.rint(numbers)).all())
+
+
+def _standardise(columns: dict[str, Floats]) -> dict[str, Column]:
+    """A pixel that is nearly always dark has a tiny deviation, so its range counts too, or else the other columns'."""
+    moments = {}
+    for name, cells in columns.items():
+        size = float(np.nanmax(np.abs(cells))) or 1.0  # squares must not overflow
+        numbers = cells[~np.isnan(cells)] / size
+        moments[name] = float(numbers.mean()) * size, float(max(numbers.std(), np.ptp(numbers) / 5)) * size
+    usual = float(np.median([scale for _, scale in moments.values() if scale] or [1.0]))
+    return {name: Column(name, "scaled", (mean, scale or usual)) for name, (mean, scale) in moments.items()}
 
 
 def _may_be_codes(name: str, column: _Numbers, residuals: Floats, coverage: float, few: bool) -> bool:

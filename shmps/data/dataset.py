@@ -2,6 +2,7 @@
 
 import threading
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from functools import partial
@@ -16,9 +17,10 @@ from shmps.data.features import place_numbers, read_values
 from shmps.data.files import Source
 from shmps.data.merge import merge_ids, merge_ragged
 from shmps.data.pieces import Table
-from shmps.data.readers import make_batcher, make_encoder, make_rows
+from shmps.data.readers import AnyRows, make_batcher, make_encoder, make_rows
 from shmps.data.ready import Makers, Shelf
 from shmps.data.schema import Schema
+from shmps.data.skipped import Skipped
 from shmps.data.threads import map_in_order
 from shmps.data.tokenizer import split_cells
 from shmps.linux import usable_cpus
@@ -58,6 +60,7 @@ class Dataset:
         self.pieces = self._first_pieces[-1]
         self.rows = sum(table.rows for table in tables)  # an estimate for large files
         self.consulted: list[tuple[Entry, list[str]]] = []  # the entries and parts that opening it looked for
+        self._skipped: Skipped | None = None
         self._in_order = self.shelf({"order": "as in the files"})
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -95,7 +98,7 @@ class Dataset:
 
     def batches(self, rank: int = 0, count: int = 1) -> Iterator[Batch]:
         """Worker `rank`'s part of the rows, in file order."""
-        read, spans = self._span_reader(), self._spans()
+        read, spans = self._span_reader(make_rows(self.schema)), self._spans()
 
         def make(first: int) -> Makers:
             return [partial(read, span) for span in spans[first : first + _SPANS_IN_A_PART]]
@@ -112,15 +115,28 @@ class Dataset:
         """`function` of each batch, in file order. Several threads parse and call it at once."""
         local = threading.local()
 
-        def call(span: tuple[Table, int, int]) -> list[Result]:
+        def call(span: tuple[Table, int, int]) -> tuple[list[Result], Skipped]:
             if not hasattr(local, "read"):
-                local.read = self._span_reader()
+                local.rows = make_rows(self.schema)
+                local.read = self._span_reader(local.rows)
             batch = local.read(span)
-            return [function(batch)] if batch.rows else []
+            return [function(batch)] if batch.rows else [], local.rows.skipped
 
-        spans = self._spans()
-        for results in map_in_order(call, spans, min(threads or usable_cpus(), len(spans))):
+        spans, total = self._spans(), Skipped()
+        for results, skipped in map_in_order(call, spans, min(threads or usable_cpus(), len(spans))):
+            total.add(skipped.first, True, skipped.count)
             yield from results
+        self._skipped = total
+
+    def report_skipped(self) -> list[str]:
+        """A line for the user if rows are skipped. To count them the files are read, unless `map` has done so."""
+        if self.schema.settings.skip_bad_rows and self._skipped is None:
+            deque(self.map(len), maxlen=0)
+        if not self._skipped or not (count := self._skipped.count):
+            return []
+        rows = f"{count:,} bad row{'s' * (count > 1)}"
+        done = f"skipped {rows}" if self.labels else f"predicted {rows} as if what could not be read were missing"
+        return [f"{done}, such as {self._skipped.first()}"]
 
     def _spans(self) -> list[tuple[Table, int, int]]:
         """Runs of consecutive pieces, each worth a batch."""
@@ -130,9 +146,8 @@ class Dataset:
             spans += [(table, piece, min(step, table.pieces - piece)) for piece in range(0, table.pieces, step)]
         return spans
 
-    def _span_reader(self) -> Callable[[tuple[Table, int, int]], Batch]:
+    def _span_reader(self, rows: AnyRows) -> Callable[[tuple[Table, int, int]], Batch]:
         encoder, batcher = make_encoder(self.schema, self.labels), make_batcher(self.schema, self.labels)
-        rows = make_rows(self.schema)
 
         def read(span: tuple[Table, int, int]) -> Batch:
             rows.clear()

@@ -30,7 +30,8 @@ class Dialect(NamedTuple):
     start: int  # the offset of the first row of data
     row_bytes: float  # mean length of the first rows
     titles: int = 0  # rows of text above the table
-    date_order: str = ""
+    date_order: str = ""  # dmy or mdy, if that is known
+    lenient: bool = False  # bad rows are skipped
 
 
 class _Row(NamedTuple):
@@ -86,9 +87,8 @@ def sniff(head: bytes, whole: bool, file: str, settings: DataSettings, expected:
     else:
         names, start, body = distinct_names(first.cells), first.stop, rows[titles + 1 :]
     row_bytes = (rows[-1].stop - start) / len(body) if body else first.stop - first.start
-    return Dialect(
-        separator, newline, _thousands(body, separator, file, settings, usual), names, start, row_bytes, titles
-    )
+    thousands = _thousands(body, separator, file, settings, usual)
+    return Dialect(separator, newline, thousands, names, start, row_bytes, titles, lenient=settings.skip_bad_rows)
 
 
 def _candidates(settings: DataSettings) -> str:

@@ -1,20 +1,46 @@
 """Pieces of text to rows of feature ids."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh64_intdigest
 
+from shmps.data import derived
 from shmps.data.cells import Cells
-from shmps.data.dialect import find_name, fold
-from shmps.data.features import BINS, CURVE, EXTENDED_CURVE, KNOTS_AT_ONCE, NOT_A_NUMBER, place_numbers, read_values
-from shmps.data.labels import class_of, is_number, normalize, show
+from shmps.data.classes import ClassReader, explain_label
+from shmps.data.date_order import explain_date, read_in_order
+from shmps.data.dialect import fold
+from shmps.data.features import (
+    BINS,
+    CURVE,
+    EXTENDED_CURVE,
+    KNOTS_AT_ONCE,
+    NOT_A_NUMBER,
+    SCALED,
+    place_numbers,
+    read_values,
+)
+from shmps.data.labels import show
+from shmps.data.lists import spread_lists
 from shmps.data.pieces import Table
+from shmps.data.positions import Positions, find_columns
+from shmps.data.ragged import RaggedRows
 from shmps.data.rows import Rows
 from shmps.data.schema import Schema
-from shmps.errors import InputError
+
+_HEAVIEST = 1e30
+
+
+class _Plan(NamedTuple):
+    """For the files that have one order of columns."""
+
+    positions: Positions
+    reading: NDArray[np.uint64]
+    lists: NDArray[np.uint64]
 
 
 class Encoder:
@@ -22,120 +48,145 @@ class Encoder:
 
     def __init__(self, schema: Schema, labels: bool) -> None:
         self._schema, self._labels = schema, labels
-        self._cells = Cells()
-        self._plans: dict[tuple[str, ...], NDArray[np.uint64]] = {}
-        self._class_of_key: dict[int, int] = {}
+        self._cells, self._classes = Cells(), ClassReader(schema.label)
+        self._plans: dict[tuple[str, ...], _Plan] = {}
+        columns = list(enumerate(schema.columns))
+        self._fields = {column.name: field for field, column in reversed(columns)}
         self._slots = np.cumsum([0] + [column.width for column in schema.columns]).tolist()
         self._salts = _salts([column.name for column in schema.columns])
-        self._numeric = [field for field, column in enumerate(schema.columns) if column.kind != "category"]
+        numeric = [field for field, column in columns if column.kind in ("bins", "curve", "scaled")]
+        self._lines = {field: line for line, field in enumerate(numeric)}  # of _numbers; weight and label follow
+        self._dates = [field for field, column in columns if column.dates]
+        self._derived = [field for field, column in columns if column.of]
         padding = (np.inf,) * KNOTS_AT_ONCE
-        self._knots = np.array([knot for field in self._numeric for knot in schema.columns[field].knots + padding])
+        self._knots = np.array([knot for field in numeric for knot in schema.columns[field].knots + padding])
         self._placement = self._plan_placement()
-        self._numbers = np.empty((len(self._numeric) + 1, 0))
+        self._numbers = np.empty((len(numeric) + 2, 0))
         self._below = np.empty(0, np.int64)
+        self._fixed, self._row_fields = Rows(schema), schema.slot_fields()
 
-    def append(self, rows: Rows, table: Table, piece: int, pieces: int = 1) -> None:
-        """Add the rows of some consecutive pieces to `rows`."""
-        cells, dialect = self._cells, table.dialect
-        cells.load(table.text, dialect, table.keep_empty, table.cut(piece), table.cut(piece + pieces))
-        if len(self._below) < cells.count:
-            self._numbers = np.empty((len(self._numbers), 2 * cells.count))
-            self._below = np.empty(2 * cells.count, np.int64)
-        keys, values, labels, _ = rows.extend(cells.count)
-        if dialect.names not in self._plans:
-            self._plans[dialect.names] = self._plan_reading(table)
-        read_cells(cells, self._plans[dialect.names], keys, self._numbers)
+    def append(self, rows: Rows | RaggedRows, table: Table, piece: int, pieces: int = 1) -> None:
+        """Add the rows of some consecutive pieces. Without labels, a skipped row keeps its place, with missing values."""
+        cells = self._cells
+        table.load(cells, piece, pieces, keep_bad=not self._labels)
+        if table.dialect.names not in self._plans:
+            self._plans[table.dialect.names] = self._plan_reading(table)
+        plan = self._plans[table.dialect.names]
+        self._fixed.clear()
+        fixed = rows if isinstance(rows, Rows) else self._fixed
+        self._bad: NDArray[np.bool_] | None = None
+        self._skipped = rows.skipped
+        if cells.skipped.count:
+            rows.skipped.add(cells.skipped.first, True, cells.skipped.count)
+        self._encode(plan, table, *fixed.extend(cells.count))
+        firsts = cells.firsts[: cells.count]
+        if self._bad is not None and self._labels:
+            fixed.keep_of_last(~self._bad)
+            firsts = firsts[~self._bad]
+        if isinstance(rows, RaggedRows):
+            self._spread(rows, plan, firsts)
+
+    def _encode(
+        self,
+        plan: _Plan,
+        table: Table,
+        keys: NDArray[np.uint64],
+        values: NDArray[np.float32],
+        labels: NDArray[np.float64],
+        weights: NDArray[np.float32],
+    ) -> None:
+        count, order = len(keys), table.dialect.date_order
+        if len(self._below) < count:
+            self._numbers = np.empty((len(self._numbers), 2 * count))
+            self._below = np.empty(2 * count, np.int64)
+        read_cells(self._cells, plan.reading, keys, self._numbers)
+        for field in self._dates:
+            position = plan.positions.columns[field]
+            self._numbers[self._lines[field], :count], unfit = read_in_order(self._cells, position, order)
+            self._refuse(unfit, position, partial(explain_date, order=order))
         place_numbers(self._numbers, self._placement, self._knots, keys, values, self._below)
-        if self._labels and self._schema.label.task == "binary":
-            self._read_classes(table, keys[:, -1].copy(), labels)
-        elif self._labels:
-            self._read_amounts(table, self._numbers[-1, : cells.count], labels)
+        for field in self._derived:
+            keys[:, self._slots[field]] = self._derive(field, keys, values)
+        if self._labels:
+            self._read_labels(plan.positions.label, keys, labels)
+        if self._labels and self._schema.weight:
+            self._read_weights(plan.positions.weight, weights)
+
+    def _derive(self, field: int, keys: NDArray[np.uint64], values: NDArray[np.float32]) -> NDArray[np.uint64]:
+        columns = self._schema.columns
+        members = [self._fields[name] for name in columns[field].of]
+        if columns[field].kind == "cross":
+            return derived.cross([(columns[member], self._slots[member]) for member in members], keys, values)
+        seconds = self._numbers[self._lines[members[0]], : len(keys)]
+        return derived.date_part(columns[field].kind, seconds, self._salts[field])
+
+    def _read_labels(self, position: int, keys: NDArray[np.uint64], labels: NDArray[np.float64]) -> None:
+        if self._schema.label.task == "regression":
+            labels[:] = self._numbers[-1, : len(labels)]
+            bad = np.isnan(labels)
+        else:
+            labels[:] = found = self._classes.read(keys[:, -1].copy(), lambda row: self._cells.cell(row, position))
+            bad = found < 0
+        self._refuse(bad, position, partial(explain_label, label=self._schema.label))
+
+    def _read_weights(self, position: int, weights: NDArray[np.float32]) -> None:
+        if position < 0:
+            weights[:] = 1
+            return
+        numbers = self._numbers[-2, : len(weights)]
+        good = (numbers >= 0) & (numbers <= _HEAVIEST)
+        weights[:] = np.where(good, numbers, 0)
+        self._refuse(~good, position, lambda text: f"the weight {show(text)} is not a number from 0 to {_HEAVIEST:g}")
+
+    def _refuse(self, bad: NDArray[np.bool_], position: int, explain: Callable[[str], str]) -> None:
+        """Stop at the first of the `bad` rows, or skip them."""
+        if self._bad is not None:
+            bad = bad & ~self._bad
+        if count := int(np.count_nonzero(bad)):
+            row = int(bad.argmax())
+            locate, problem = self._cells.locator(row), explain(self._cells.cell(row, position))
+            self._skipped.add(lambda: f"{locate()}: {problem}", self._schema.settings.skip_bad_rows, count)
+            self._bad = bad if self._bad is None else bad | self._bad
+
+    def _spread(self, rows: RaggedRows, plan: _Plan, firsts: NDArray[np.uint32]) -> None:
+        cells, fixed, count = self._cells, self._fixed, len(firsts)
+        room = rows.reserve(count, count * (len(self._row_fields) + len(plan.lists)) + cells.length // 2 + 1)
+        lists = cells.text, cells.bounds, firsts, plan.lists, cells.scratch
+        spread_lists(*lists, fixed.keys, fixed.values, self._row_fields, *room[:4])
+        room.labels[:], room.weights[:] = fixed.labels[:count], fixed.weights[:count]
+        rows.commit(count)
 
     def _plan_placement(self) -> NDArray[np.uint64]:
         curve = EXTENDED_CURVE if self._schema.label.task == "regression" else CURVE
         plan, first = [], 0
-        for field in self._numeric:
+        for field in self._lines:
             column = self._schema.columns[field]
-            shape = BINS if column.kind == "bins" else curve
+            shape = {"bins": BINS, "scaled": SCALED}.get(column.kind, curve)
             plan.append((self._slots[field], self._salts[field], shape, column.codes, first, len(column.knots)))
             first += len(column.knots) + KNOTS_AT_ONCE
         return np.array(plan, np.uint64).reshape(-1, 6)
 
-    def _plan_reading(self, table: Table) -> NDArray[np.uint64]:
-        *positions, label = find_columns(table, self._schema, self._labels)
-        numbers = {field: number for number, field in enumerate(self._numeric)}
-        plan = [
-            (position, self._slots[field], self._salts[field], numbers.get(field, NOT_A_NUMBER))
-            for field, position in enumerate(positions)
-        ]
+    def _plan_reading(self, table: Table) -> _Plan:
+        positions, reading, lists = find_columns(table, self._schema, self._labels), [], []
+        for field, position in positions.columns.items():
+            column = self._schema.columns[field]
+            if column.kind == "list":
+                lists.append((position, field, self._salts[field], ord(column.separator)))
+            else:
+                line = NOT_A_NUMBER if column.dates else self._lines.get(field, NOT_A_NUMBER)
+                reading.append((position, self._slots[field], self._salts[field], line))
+        if positions.weight >= 0:  # its key goes where the label's then replaces it
+            reading.append((positions.weight, self._slots[-1], 0, len(self._lines)))
         if self._labels:
-            number = NOT_A_NUMBER if self._schema.label.task == "binary" else len(numbers)
-            plan.append((label, self._slots[-1], 0, number))
-        return np.array(plan, np.uint64)
-
-    def _read_classes(self, table: Table, keys: NDArray[np.uint64], labels: NDArray[np.float64]) -> None:
-        """Each spelling of a label is looked at once, and known by its key from then on."""
-        found_as = np.zeros(len(keys), np.uint8)  # 1 + the class
-        for key, number in self._class_of_key.items():
-            found_as += (keys == key).view(np.uint8) << number
-        while np.count_nonzero(found_as) < len(keys):
-            row = int(found_as.argmin())
-            classes, label = self._schema.label.classes, self._label(table, row)
-            found = class_of(label, classes)
-            if found is None:
-                problem = f"the label {show(label)} is neither {show(classes[0])} nor {show(classes[1])}"
-                advice = "; to predict numbers, train with task regression" if is_number(normalize(label)) else ""
-                raise InputError(f"{self._cells.locate(row)}: {problem}{advice}")
-            self._class_of_key[int(keys[row])] = found
-            found_as[keys == keys[row]] = 1 + found
-        labels[:] = found_as >> 1
-
-    def _read_amounts(self, table: Table, numbers: NDArray[np.float64], labels: NDArray[np.float64]) -> None:
-        if (words := np.isnan(numbers)).any():
-            row = int(words.argmax())
-            raise InputError(f"{self._cells.locate(row)}: the label {show(self._label(table, row))} is not a number")
-        labels[:] = numbers
-
-    def _label(self, table: Table, row: int) -> str:
-        label = self._cells.cell(row, int(self._plans[table.dialect.names][-1, 0]))
-        if not normalize(label):
-            raise InputError(f"{self._cells.locate(row)}: the label {self._schema.label.name!r} is missing")
-        return label
+            line = len(self._lines) + 1 if self._schema.label.task == "regression" else NOT_A_NUMBER
+            reading.append((positions.label, self._slots[-1], 0, line))
+        return _Plan(positions, *(np.array(plan, np.uint64).reshape(-1, 4) for plan in (reading, lists)))
 
 
 def read_cells(cells: Cells, plan: NDArray[np.uint64], keys: NDArray[np.uint64], numbers: NDArray[np.float64]) -> None:
     read_values(
         cells.text, cells.bounds, cells.firsts, plan, cells.thousands, keys, numbers, cells.scratch, cells.words
     )
-
-
-def find_column(name: str, names: Sequence[str], file: str) -> int:
-    position = find_name(name, names)
-    if position is None:
-        listed = ", ".join(map(show, names[:20])) + (", ..." if len(names) > 20 else "")
-        advice = " (if that row is data, set no_header)" if name.isdecimal() and "0" not in names else ""
-        raise InputError(f"{file} has no column {name!r}; its columns are {listed}{advice}")
-    return position
-
-
-def lacks_label(names: Sequence[str], schema: Schema, numbered: bool) -> bool:
-    if numbered:
-        return len(names) == len(schema.columns) + len(schema.ignored)
-    return find_name(schema.label.name, names) is None
-
-
-def find_columns(table: Table, schema: Schema, labels: bool) -> list[int]:
-    """Where this file has each of the schema's columns, and lastly the label, or -1 if that is not wanted."""
-    names, file = table.dialect.names, table.text.name
-    if schema.settings.no_header and table.text.columns is None:
-        width = len(schema.columns) + len(schema.ignored) + 1
-        if not labels and lacks_label(names, schema, numbered=True):
-            names = tuple(name for name in map(str, range(width)) if name != schema.label.name)
-        elif len(names) != width:
-            raise InputError(f"{file} has {len(names)} columns, but the training data has {width} with its label")
-    known = {name: position for position, name in enumerate(names)}
-    positions = [known.get(column.name) or find_column(column.name, names, file) for column in schema.columns]
-    return [*positions, find_column(schema.label.name, names, file) if labels else -1]
 
 
 def _salts(names: list[str]) -> list[int]:

@@ -24,11 +24,12 @@ from shmps.data.numerals import (
 from shmps.data.tokenizer import QUOTE, RETURN, SPACE, signed
 from shmps.kernels import F64, I64, U8, U32, F32x2, F64x2, U64x2, address, helper, kernel, load_u64, trailing_zeros
 
-BINS, CURVE, EXTENDED_CURVE = 0, 1, 2
+BINS, CURVE, EXTENDED_CURVE, SCALED = 0, 1, 2, 3
 NOT_A_NUMBER = 2**32
 KNOTS_AT_ONCE = 8
 
 _FARTHEST = 10.0  # how many of its own lengths a curve is extended
+_MOST_DEVIATIONS = 5.0
 _KNOT_TAG = np.uint64(0xFF << 56)
 _NUMBER_TAG = np.uint64(0xFE << 56)
 _ZEROS = np.uint64(0x3030303030303030)
@@ -93,7 +94,7 @@ def read_values(
                 row = np.uint64(block + trailing_zeros(unusual))
                 unusual &= unusual - np.uint64(1)
                 start, length = _span(bounds, firsts[row] + position)
-                code, number = _read_cell(text, start, start + length, thousands, numeric, scratch)
+                code, number = read_cell(text, start, start + length, thousands, numeric, scratch)
                 keys[row, slot] = mix(code ^ salt)
                 if numeric:
                     numbers[target, row] = number
@@ -132,7 +133,7 @@ def _has_marks(word: np.uint64, mask: np.uint64) -> np.uint64:
 
 
 @helper
-def _read_cell(text: U8, start: int, stop: int, thousands: int, numeric: bool, scratch: U8) -> tuple[np.uint64, float]:
+def read_cell(text: U8, start: int, stop: int, thousands: int, numeric: bool, scratch: U8) -> tuple[np.uint64, float]:
     """The code and the number of any cell. All spellings of a number that have marks in them share a code."""
     start, stop = _trim(text, start, stop)
     if stop - start > 1 and text[start] == QUOTE and text[stop - 1] == QUOTE:
@@ -214,6 +215,9 @@ def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: 
     for column in range(len(plan)):
         slot, salt, shape, codes = plan[column, 0], plan[column, 1], plan[column, 2], plan[column, 3]
         first, count = signed(plan[column, 4]), signed(plan[column, 5])
+        if shape == SCALED:
+            _scale(numbers, column, knots[first], knots[first + 1], mix(_KNOT_TAG ^ salt), slot, keys, values)
+            continue
         second = slot + np.uint64(1)
         _count_below(knots, first, count, numbers, column, len(keys), below)
         for row in range(len(keys)):
@@ -228,6 +232,19 @@ def place_numbers(numbers: F64x2, plan: U64x2, knots: F64, keys: U64x2, values: 
             if codes:
                 code = _number_code(number) if abs(number) < LARGEST_EXACT else word
                 keys[row, second + np.uint64(shape != BINS)] = mix(code ^ ~salt)
+
+
+@helper
+def _scale(
+    numbers: F64x2, column: int, mean: float, scale: float, key: np.uint64, slot: np.uint64, keys: U64x2, values: F32x2
+) -> None:
+    for row in range(len(keys)):
+        number = numbers[column, row]
+        if number == number:
+            keys[row, slot] = key
+            values[row, slot] = min(max((number - mean) / scale, -_MOST_DEVIATIONS), _MOST_DEVIATIONS)
+        else:
+            values[row, slot] = 1
 
 
 @helper

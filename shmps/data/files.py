@@ -60,6 +60,11 @@ class Source(NamedTuple):
             raise InputError(f"{name} is not a regular file")
         return Source(name, os.path.realpath(name), status.st_size, _stamp(status))
 
+    @staticmethod
+    def of_copy(name: str, path: str) -> "Source":
+        status = os.stat(path)
+        return Source(name, path, status.st_size, _stamp(status))
+
     def as_text(self) -> Text:
         return Text(self.name, self.path, 0, self.size)
 
@@ -75,11 +80,21 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def is_stream(name: str) -> bool:
+    """Whether this is `-`, for standard input, or a pipe."""
+    try:
+        return name == "-" or stat.S_ISFIFO(os.stat(name).st_mode)
+    except OSError:
+        return False
+
+
 def expand(path: str | os.PathLike[str]) -> list[str]:
     """The files that a name, pattern or folder stands for. A folder's hidden files and `_SUCCESS` marks are no data."""
     import glob
 
     name = os.path.expanduser(path)
+    if name == "-":
+        return [name]
     if os.path.isdir(name):
         found = glob.glob(os.path.join("**", "[!_]*"), root_dir=name, recursive=True)
         if files := sorted(filter(os.path.isfile, (os.path.join(name, file) for file in found))):

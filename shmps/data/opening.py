@@ -16,10 +16,11 @@ from xxhash import xxh3_128_hexdigest
 from shmps.cache.entries import HEADER_BYTES, Entry
 from shmps.data.contents import Contents
 from shmps.data.dataset import Dataset, Origin
+from shmps.data.date_order import settle_orders
 from shmps.data.dialect import Dialect
-from shmps.data.encoder import find_columns, lacks_label
-from shmps.data.files import Source, Text, expand
+from shmps.data.files import Source, Text, expand, is_stream
 from shmps.data.pieces import Table, divide, read_dialect
+from shmps.data.positions import find_columns, lacks_label
 from shmps.data.schema import Schema
 from shmps.data.settings import DataSettings
 from shmps.data.spool import Spool, is_packed
@@ -63,10 +64,9 @@ class _Opening:
         names = [name for file in ([files] if isinstance(files, str | os.PathLike) else files) for name in expand(file)]
         if not names:
             raise InputError("no data file was given")
-        self._sources = [Source.find(name) for name in names]
+        self._names = names
         self._settings, self._schema, self._labels, self._caching = settings, schema, labels, caching
         self._scale_from = scale_from
-        self._title = self._sources[0].path + f" and {len(names) - 1} more" * (len(names) > 1)
         self._threads, self._stack = min(usable_cpus(), len(names)), ExitStack()
         self._consulted: list[tuple[Entry, list[str]]] = []
 
@@ -74,6 +74,9 @@ class _Opening:
         with self._stack as stack:
             spool = Spool()
             stack.callback(spool.close)
+            self._sources = [spool.drain(name) if is_stream(name) else Source.find(name) for name in self._names]
+            first = self._sources[0].name if is_stream(self._names[0]) else self._sources[0].path
+            self._title = first + f" and {len(self._names) - 1} more" * (len(self._names) > 1)
             if self._caching == "off":
                 tables, schema = self._examine(self._unpack(spool))
                 return Dataset(tables, schema, self._labels, self._sources, None, stack.pop_all())
@@ -100,9 +103,13 @@ class _Opening:
         tables = _divide_all(texts, self._settings, self._schema, self._labels, self._threads)
         if self._labels and not any(table.rows for table in tables):
             raise InputError(f"{texts[0].name} has no rows")
-        schema = self._schema or infer_schema(tables, self._settings)
-        for table in tables:
-            find_columns(table, schema, self._labels)
+        tables, schema = (
+            (tables, self._schema) if self._schema else infer_schema(tables, self._settings, self._scale_from)
+        )
+        found = [find_columns(table, schema, self._labels).columns for table in tables]
+        if self._schema and (dates := [field for field, column in enumerate(schema.columns) if column.dates]):
+            positions = [[columns[field] for field in dates] for columns in found]
+            tables = settle_orders(tables, positions, schema.date_order, forced=False)
         return tables, schema
 
     def _line_format(self, texts: list[Text]) -> Any:
@@ -220,7 +227,7 @@ def _divide_all(
     from shmps.data.infer import LABEL_NAMES
 
     if schema:
-        expected = [schema.label.name, *(column.name for column in schema.columns)]
+        expected = [schema.label.name, *(column.name for column in schema.inputs)]
     else:
         expected = [settings.label] if settings.label else list(LABEL_NAMES)
     dialects = [read_dialect(text, settings, expected, schema.thousands if schema else "") for text in texts]

@@ -8,6 +8,7 @@ import pyarrow.parquet
 
 from shmps.data.dialect import distinct_names
 from shmps.data.files import Text
+from shmps.data.lists import JOINER
 from shmps.data.threads import map_in_order
 from shmps.errors import InputError
 from shmps.linux import usable_cpus
@@ -20,7 +21,7 @@ _BARE_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096, 
 def write_as_text(text: Text, target: IO[bytes]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Write the rows with commas between their cells. Return the names of the columns written, and of the others.
 
-    Lists and records have no text form. They are left out, as is the index that pandas saves.
+    Records and lists of fractions have no text form. They are left out, as is the index that pandas saves.
     """
     try:
         with pa.OSFile(text.path) as source:
@@ -41,14 +42,30 @@ def _window(source: Any, text: Text) -> Any:
     return source if text.base == 0 else pa.BufferReader(pa.memory_map(text.path).read_at(text.size, text.base))
 
 
+def _is_list(kind: Any) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _join(lists: Any) -> Any:
+    from pyarrow import compute
+
+    lists = lists.cast(pa.list_(pa.string()))
+    filled = pa.ListArray.from_arrays(lists.offsets, lists.values.fill_null(""))
+    return compute.binary_join(filled, JOINER)
+
+
 def _is_plain(field: Any) -> bool:
-    return not pa.types.is_nested(field.type) and not field.name.startswith("__index_level_")
+    kind = field.type.value_type if _is_list(field.type) else field.type
+    vector = _is_list(field.type) and (pa.types.is_floating(kind) or "binary" in str(kind))
+    return not pa.types.is_nested(kind) and not vector and not field.name.startswith("__index_level_")
 
 
 def to_text(batch: Any) -> Any:
     for number, field in enumerate(batch.schema):
         if isinstance(field.type, pa.BaseExtensionType):
             batch = batch.set_column(number, field.name, batch[number].storage)
+        if _is_list(field.type):
+            batch = batch.set_column(number, field.name, _join(batch[number]))
         if "binary" in str(batch[number].type):  # ids such as UUIDs, whose bytes need not be UTF-8
             batch = batch.set_column(number, field.name, batch[number].cast(pa.binary()).view(pa.string()))
     if batch.num_columns == 1:  # a lone null would be a blank line, which is no row

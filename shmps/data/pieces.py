@@ -9,19 +9,21 @@ from shmps.data.cells import Cells
 from shmps.data.dialect import MAX_ROW_BYTES, Dialect, sniff
 from shmps.data.files import Text
 from shmps.data.settings import DataSettings
+from shmps.data.threads import map_in_order
+from shmps.errors import InputError
+from shmps.linux import usable_cpus
 
 _ALWAYS_SCANNED_BYTES = 8 << 20
 _SCAN_BYTES = 1 << 18
 _PROBES, _PROBE_BYTES = 64, 1 << 14
-_WITNESSES = 4
+_SEARCH_BYTES, _SECTION_BYTES = 1 << 19, 32 << 20
 
 
 class Table(NamedTuple):
     """A delimited text and its pieces.
 
     Whether a line break ends a row depends on every quote before it. So a file is scanned for its cuts, unless it is
-    large and shows no quotes: then each worker finds its own, at lines that are plainly rows. That guess is checked,
-    since the piece before a wrong cut would end inside quotes.
+    large and has no quote at all: then each worker finds its own, at the next line break.
     """
 
     text: Text
@@ -42,29 +44,30 @@ class Table(NamedTuple):
         if self.cuts is not None:
             return int(self.cuts[piece])
         offset = self.dialect.start + piece * self.piece_bytes
-        return self._row_start_after(offset) if piece else offset
+        return self._line_start_after(offset) if piece else offset
 
-    def _row_start_after(self, offset: int) -> int:
-        newline = self.dialect.newline.encode()
-        reach = int(self.dialect.row_bytes * 2 * _WITNESSES) + 64
-        while True:
-            window = self.text.read(offset, reach)
-            lines = window.split(newline)
-            at, plain = offset + len(lines[0]) + 1, 0
-            for line in lines[1:-1]:
-                plain = plain + 1 if _is_plain_row(line, self.dialect) else 0
-                if plain == _WITNESSES:
-                    return at
-                at += len(line) + 1
-            if len(window) < reach:
+    def spans(self, size: int) -> list[tuple[int, int]]:
+        """Runs of consecutive pieces of about `size` bytes, each as its first piece and their number."""
+        step = max(size // self.piece_bytes, 1)
+        return [(piece, min(step, self.pieces - piece)) for piece in range(0, self.pieces, step)]
+
+    def load(self, cells: Cells, piece: int, pieces: int = 1, keep_bad: bool = False) -> None:
+        cells.load(self.text, self.dialect, self.keep_empty, self.cut(piece), self.cut(piece + pieces))
+        if cells.skipped.count and keep_bad:
+            cells.empty_bad()
+        elif cells.skipped.count:
+            cells.leave_out_bad()
+
+    def _line_start_after(self, offset: int) -> int:
+        reach = int(2 * self.dialect.row_bytes) + 64
+        while (found := self.text.read(offset, reach).find(ord(self.dialect.newline))) < 0:
+            if offset + reach >= self.text.size:
                 return self.text.size
-            if reach >= MAX_ROW_BYTES:  # as many lines on as witnesses would take, so that cuts stay in order
-                return offset + sum(len(line) + 1 for line in lines[:-1][:_WITNESSES])
-            reach = min(4 * reach, MAX_ROW_BYTES)
-
-
-def _is_plain_row(line: bytes | bytearray, dialect: Dialect) -> bool:
-    return line.count(ord(dialect.separator)) == len(dialect.names) - 1 and b'"' not in line
+            if reach > MAX_ROW_BYTES:
+                where = self.text.locate(offset, self.dialect.newline)
+                raise InputError(f"{where}: the row is longer than {MAX_ROW_BYTES >> 20} MiB")
+            reach = min(4 * reach, MAX_ROW_BYTES + 1)
+        return offset + found + 1
 
 
 def read_dialect(text: Text, settings: DataSettings, expected: list[str], usual: str) -> Dialect:
@@ -72,7 +75,8 @@ def read_dialect(text: Text, settings: DataSettings, expected: list[str], usual:
     while len(head) < min(text.size, 2 * MAX_ROW_BYTES) and max(head.count(b"\n"), head.count(b"\r")) < 8:
         head = text.read(0, 4 * len(head))
     if text.columns is not None:
-        return Dialect(",", "\n", "", text.columns, 0, max(len(head), 1) / max(head.count(b"\n"), 1))
+        row_bytes = max(len(head), 1) / max(head.count(b"\n"), 1)
+        return Dialect(",", "\n", "", text.columns, 0, row_bytes, lenient=settings.skip_bad_rows)
     return sniff(bytes(head), len(head) == text.size, text.name, settings, expected, usual)
 
 
@@ -81,10 +85,22 @@ def divide(text: Text, dialect: Dialect, keep_empty: bool, piece_bytes: int) -> 
         step = (text.size - dialect.start) // _PROBES
         probes = b"".join(text.read(dialect.start + probe * step, _PROBE_BYTES) for probe in range(_PROBES))
         lines = probes.count(ord(dialect.newline))
-        first_lines = probes[:_PROBE_BYTES].split(dialect.newline.encode())[:-1]
-        if b'"' not in probes and lines > _PROBES and all(_is_plain_row(line, dialect) for line in first_lines):
+        if b'"' not in probes and lines > _PROBES and not _has_quote(text, dialect.start):
             return Table(text, dialect, keep_empty, piece_bytes, None, text.size * lines // len(probes))
     return _scan(text, dialect, keep_empty, piece_bytes)
+
+
+def _has_quote(text: Text, start: int) -> bool:
+    def search(section: int) -> bool:
+        buffer = bytearray(_SEARCH_BYTES)
+        for offset in range(section, min(section + _SECTION_BYTES, text.size), _SEARCH_BYTES):
+            length = min(_SEARCH_BYTES, text.size - offset)
+            text.read_into(memoryview(buffer)[:length], offset)
+            if buffer.find(b'"', 0, length) >= 0:
+                return True
+        return False
+
+    return any(map_in_order(search, range(start, text.size, _SECTION_BYTES), usable_cpus()))
 
 
 def _scan(text: Text, dialect: Dialect, keep_empty: bool, piece_bytes: int) -> Table:

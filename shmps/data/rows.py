@@ -16,8 +16,9 @@ class Rows:
 
     def __init__(self, schema: Schema) -> None:
         self.count = 0
-        self.keys = np.empty((0, schema.width + 1), np.uint64)
-        self.values = np.empty((0, schema.width if _has_values(schema) else 0), np.float32)
+        width = len(schema.slot_fields())
+        self.keys = np.empty((0, width + 1), np.uint64)
+        self.values = np.empty((0, width if _has_values(schema) else 0), np.float32)
         self.labels = np.empty(0, np.float64)
         self.weights = np.empty(0, np.float32)
         self.skipped = Skipped()
@@ -32,6 +33,13 @@ class Rows:
         self._reserve(stop)
         self.count = stop
         return [array[start:stop] for array in self._arrays()]
+
+    def keep_of_last(self, kept: NDArray[np.bool_]) -> None:
+        """Of the last rows, drop those that are not `kept`."""
+        start, stop = self.count - len(kept), self.count
+        self.count = start + int(kept.sum())
+        for array in self._arrays():
+            array[start : self.count] = array[start:stop][kept]
 
     def flat(self) -> list[NDArray[Any]]:
         return [array[: self.count].reshape(-1) for array in self._arrays()]
@@ -63,8 +71,7 @@ class Batcher:
     """Makes batches in buffers of its own, so each lasts until the next is made."""
 
     def __init__(self, schema: Schema, labels: bool) -> None:
-        widths = [column.width for column in schema.columns]
-        self._row_fields = np.repeat(np.arange(len(widths), dtype=np.uint16), widths)
+        self._row_fields = schema.slot_fields()
         self._width, self._has_values, self._has_labels = schema.width, _has_values(schema), labels
         self._has_weights = labels and bool(schema.weight)
         self._allocate(0)

@@ -3,7 +3,9 @@
 from typing import Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from shmps.data.lines.layout import Layout
 from shmps.data.settings import DataSettings
@@ -104,6 +106,10 @@ class Schema(Struct, frozen=True):
         if self.lines is not None:
             return max(self.lines.width, 1)
         return max(round(sum(column.width + column.typical for column in self.columns)), 1)
+
+    def slot_fields(self) -> NDArray[np.uint16]:
+        """The field of each feature that every row has."""
+        return np.repeat(np.arange(self.fields, dtype=np.uint16), [column.width for column in self.columns])
 
     @property
     def inputs(self) -> list[Column]:

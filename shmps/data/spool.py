@@ -1,4 +1,4 @@
-"""Gzip and Parquet as plain text.
+"""Gzip, Parquet and pipes as plain text.
 
 They can only be read in order, which rules out a good shuffle and a quick restart. So they are unpacked once into a
 temporary file that has no name, and therefore vanishes with the process however that ends.
@@ -38,6 +38,17 @@ class Spool:
         except OSError as error:
             raise InputError(f"cannot unpack {name} into {self.folder} (set TMPDIR to move it): {error}") from None
         return text
+
+    def drain(self, pipe: str) -> Source:
+        """Copy standard input, which is `-`, or a named pipe to its end."""
+        name = "standard input" if pipe == "-" else pipe
+        try:
+            copy = self._stack.enter_context(tempfile.TemporaryFile(dir=self.folder))  # noqa: SIM115
+            with open(0 if pipe == "-" else pipe, "rb", closefd=pipe != "-") as stream:
+                shutil.copyfileobj(stream, copy, 1 << 20)
+            return Source.of_copy(name, _written(Text(name, "", 0, 0), copy, 0).path)
+        except OSError as error:
+            raise InputError(f"cannot copy {name} into {self.folder} (set TMPDIR to move it): {error}") from None
 
     def close(self) -> None:
         self._stack.close()

@@ -10,6 +10,7 @@ import numpy as np
 from shmps.kernels import I64, U8, U32, address, helper, kernel, match_bytes, popcount, trailing_zeros
 
 WRONG_WIDTH, STRAY_QUOTE = 1, 2
+MARKED = 1 << 31
 QUOTE, SPACE, RETURN = b'" \r'
 signed: Any = np.int64  # in a kernel that is what int means, which the type checker cannot know
 _ONE = np.uint64(1)
@@ -31,11 +32,12 @@ def split_cells(
     """Fill `bounds` with where each cell starts, and `firsts` with the first cell of each row that is not blank.
 
     `report` gets the number of rows, the offset after the last whole row, and the number of cells in a wrong row.
+    If report[3] is set, a row of the wrong width is no error, and has MARKED added to its first cell.
     """
     cells = rows = first = status = 0
     opened, closed = -1, -2  # the quote that opened the current cell or -1, and the last one that closed a cell
     broken = -1  # the first closing quote that cannot be one
-    bounds[0] = 0
+    bounds[0] = report[2] = 0
     for block in range(0, length, 64):
         valid = ~_NONE if block + 64 <= length else (_ONE << np.uint64(length - block)) - _ONE
         at = address(text) + block
@@ -81,11 +83,12 @@ def split_cells(
             elif not _is_blank(text, start, stop, separator, QUOTE) or (
                 keep_empty and width == columns and (width > 1 or text[start] == QUOTE)
             ):
+                firsts[rows] = first
                 if width < columns or (
                     width > columns and not _is_blank(text, signed(bounds[first + columns]), stop, separator, -1)
                 ):
-                    status, report[2] = WRONG_WIDTH, width
-                firsts[rows] = first
+                    status, report[2] = 0 if report[3] else WRONG_WIDTH, report[2] or width
+                    firsts[rows] = first + MARKED
                 rows += 1
             if not status:
                 first = after
