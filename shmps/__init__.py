@@ -17,6 +17,8 @@ if TYPE_CHECKING:
         SharedMemoryError,
         ShmpsError,
     )
+    from shmps.estimators import Classifier as Classifier
+    from shmps.estimators import Regressor as Regressor
     from shmps.initializers import Gaussian, TruncatedGaussian, Uniform
     from shmps.optimizers import FTRL, SGD, Adagrad, Adam, Cosine, Exponential, LazyAdam, Linear, Momentum, Sum
     from shmps.runtime.job import Job, launch, start
@@ -29,6 +31,7 @@ _MODULES = {
     "checkpoints.reading": "attach load",
     "config": "train",
     "errors": "InputError JobStoppedError ProcessDiedError RunFolderError SharedMemoryError ShmpsError",
+    "estimators": "Classifier Regressor",  # not in __all__, since they need scikit-learn
     "initializers": "Gaussian TruncatedGaussian Uniform",
     "optimizers": "FTRL SGD Adagrad Adam Cosine Exponential LazyAdam Linear Momentum Sum",
     "runtime.job": "Job launch start",

@@ -143,7 +143,7 @@ def train(**settings: Any) -> "shmps.Result":
     return launch_training(settings, wants_weights=True)
 
 
-def launch_training(settings: Mapping[str, Any], wants_weights: bool) -> "shmps.Result":
+def launch_training(settings: Mapping[str, Any], wants_weights: bool, quiet: bool = False) -> "shmps.Result":
     training, data, job = group_settings({"restarts": BUILT_IN_RESTARTS, **settings})
     if not training.train:
         raise InputError("there is nothing to train on: give --train FILE")
@@ -155,7 +155,7 @@ def launch_training(settings: Mapping[str, Any], wants_weights: bool) -> "shmps.
         from shmps.models.training import train_model
 
         with folder.limited("off" if job.no_cache else None):
-            return train_model(training, data, job, _crew=crew, _wants_weights=wants_weights)
+            return train_model(training, data, job, quiet, _crew=crew, _wants_weights=wants_weights)
 
 
 def launch_function(function: str, tables: Any = None, **settings: Any) -> "shmps.Result":

@@ -94,7 +94,7 @@ class _Sampler:
         self.spellings: dict[int, Spelling] = {}
 
     def draw(self, chosen: Pieces, others: Pieces) -> list[np.ndarray]:
-        """The ids, values and fields of the features, and the labels and weights. `others` serve if `chosen` has no labels."""
+        """Ids, values, fields, labels and weights. `others` serve if `chosen` has no labels."""
         parts, rows = [], 0
         for number, (table, piece) in enumerate(chain(chosen, others)):
             if rows and number >= len(chosen):

@@ -32,25 +32,20 @@ def recognise(texts: list[Text], settings: DataSettings, schema: Schema | None) 
         return None
     if settings.format or settings.separator:
         return settings.format
-    found = {
-        format: text.name for text in texts if (format := _guess(text)) and not _may_be_table(text, format, settings)
-    }
+    found = {format: text.name for text in texts if (format := _guess(text, settings))}
     if len(found) > 1:
         raise InputError("the files differ in format: " + ", ".join(f"{name} is {key}" for key, name in found.items()))
     return next(iter(found), None)
 
 
-def _may_be_table(text: Text, format: Format, settings: DataSettings) -> bool:
-    """`1 | a | b` is also a row with spaces around its separators, if the user speaks of columns."""
-    return format == "vw" and settings.no_header and ".vw" not in text.name.lower()
-
-
-def _guess(text: Text) -> Format | None:
+def _guess(text: Text, settings: DataSettings) -> Format | None:
     """By the suffix, or else by the first lines if they leave no doubt."""
     suffix = text.name.lower().removesuffix(".gz").rpartition(".")[2]
     if suffix in _SUFFIXES:
         return _SUFFIXES[suffix]
     if suffix in ("csv", "tsv", "psv") or text.columns is not None:
+        return None
+    if settings.no_header and settings.label:  # the user speaks of columns, and `1 | a | b` is a row too
         return None
     head = bytes(text.read(0, _HEAD_BYTES))
     lines = [line.strip() for line in head.removeprefix(codecs.BOM_UTF8).splitlines()[: 20 * _LINES_EXAMINED]]

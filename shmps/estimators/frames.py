@@ -1,0 +1,59 @@
+"""Frames and arrays as Arrow tables, which mean what the same values mean in Parquet."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shmps.data.dialect import distinct_names
+from shmps.errors import InputError
+
+
+def has_names(data: Any) -> bool:
+    """pandas numbers the columns that it is given no names for, and those count as an array's."""
+    if hasattr(data, "iloc"):
+        return data.ndim == 2 and list(data.columns) != list(range(data.shape[1]))
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns")
+
+
+def as_table(data: Any, positions: Sequence[str] | None = None) -> Any:
+    """An array's columns are named by `positions`, or else 0, 1, 2 and so on."""
+    if hasattr(data, "iloc") and data.ndim == 2:
+        names, columns = list(map(str, data.columns)), [as_column(column) for _, column in data.items()]
+    elif has_names(data):
+        table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
+        names, columns = table.column_names, table.columns
+    else:
+        array = np.asarray(data, dtype=None if hasattr(data, "dtype") else object)
+        if array.ndim != 2:
+            raise InputError(f"X must have rows and columns, but its shape is {array.shape}")
+        names, columns = list(map(str, range(array.shape[1]))), list(map(as_column, _columns_of(array)))
+    if not columns:
+        raise InputError("X has no columns")
+    if positions is not None and not has_names(data):
+        if len(positions) != len(columns):
+            raise InputError(f"X has {len(columns)} columns, but the model was trained on {len(positions)}")
+        names = list(positions)
+    return pa.Table.from_arrays(columns, names=distinct_names(names))
+
+
+def as_column(values: Any) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):  # Python objects of several types, or integers beyond 64 bits
+        return pa.array([None if _is_missing(value) else str(value) for value in values], pa.string())
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _columns_of(array: Any) -> Any:
+    """Transposed in blocks that fit the processor's cache."""
+    if array.flags.f_contiguous:
+        return array.T
+    columns, step = np.empty(array.shape[::-1], array.dtype), max((1 << 15) // array.shape[1], 16)
+    for start in range(0, len(array), step):
+        columns[:, start : start + step] = array[start : start + step].T
+    return columns
