@@ -25,6 +25,8 @@ With a saved schema, for validation, prediction or more training:
         for batch in data.batches(rank, count):                 # a worker's part, unshuffled
             ...
 
+With `skip_bad_rows`, `data.report_skipped()` has the count for the user.
+
 Either takes `caching="use"` to read what the cache has, or `"fill"` to store its batches too. The batches are the same.
 
 Names are imported on first use, so that the command line can read the settings without loading NumPy.

@@ -45,7 +45,7 @@ class Cells:
         self.length = length
         used = self._split(keep_empty, partial)
         if length > MAX_ROW_BYTES:
-            self._check_lengths(length)
+            self._check_lengths(length - (not partial))
         return min(used, stop - start)
 
     def leave_out_bad(self) -> None:

@@ -80,6 +80,7 @@ def infer_columns(
     numeric: Collection[str],
     scaled: Collection[str],
     dates: Collection[str],
+    crossed: Collection[str],
 ) -> tuple[Column, ...]:
     """`targets` are the sample's standardized labels, and `rows` is the size of all the data."""
     coverage = len(targets) / rows
@@ -112,6 +113,8 @@ def infer_columns(
         if name in dates:  # later dates fall in the last period, where a curve might run away
             return Column(name, "bins", _edges(column, count, few), dates=True)
         codes = name not in numeric and _may_be_codes(name, column, residuals, coverage, few)
+        if name in crossed and name not in numeric and column.whole and not few and not column.thins_out():
+            codes = True  # user:item means each user, not a range of them
         if len(column.values) <= 2 or not curve or (few and task != "regression"):
             seems_constant = len(column.values) == 1 and coverage < 1  # then bins cannot tell other values from it
             return Column(name, "bins", _edges(column, count, few), codes or seems_constant)

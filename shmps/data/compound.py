@@ -14,7 +14,8 @@ from shmps.data.schema import Column
 from shmps.errors import InputError
 
 _GLANCE, _CLOSER_LOOK = 12, 500  # cells
-_LIKE_A_DATE = re.compile(r"\d.*[-/., ].*\d\d|^(19|20)\d{6}(T|$)")
+_LIKE_A_DATE = re.compile(r"\d.*[-/., ].*\d\d|^(19|20)\d{6}(T|$)|^\d+[A-Za-z]{3}\d\d")
+_SEPARATOR = re.compile(f"[|;,{JOINER}]")
 _WRAPPING = " \"'[]{}"
 
 
@@ -49,17 +50,17 @@ def find_list(name: str, sample: Sample, column: int, declared: bool) -> Column 
         return None
     texts = sample.texts(column, _CLOSER_LOOK)
     bracketed = 2 * sum(text[:1] + text[-1:] == "[]" for text in texts) > len(texts)
-    marks = ", " if bracketed else "|;, " if declared else "|;"
-    separator = next((mark for mark in marks if 20 * sum(mark in text for text in texts) > len(texts)), "")
-    separator = separator or next((mark for mark in marks if any(mark in text for text in texts)), marks[0])
-    lists = [[value.strip(_WRAPPING) for value in text.replace(JOINER, separator).split(separator)] for text in texts]
+    spaced = (declared or bracketed) and not any(map(_SEPARATOR.search, texts))
+    lists = [text.split() if spaced else _SEPARATOR.split(text) for text in texts]
+    lists = [[value.strip(_WRAPPING) for value in values] for values in lists]
     recurring = len({value for values in lists for value in values}) < len(set(texts))
     several = 20 * sum(len(values) > 1 for values in lists) > len(lists)
-    if not (declared or any(JOINER in text for text in texts) or (several and (recurring or bracketed))):
+    marked = 20 * sum("|" in text or ";" in text for text in texts) > len(texts)  # commas alone are prose
+    if not (declared or any(JOINER in text for text in texts) or (marked and recurring) or (bracketed and several)):
         return None
     present = float((sample.keys[column] != 0).mean())
     typical = 1 + present * sum(len(values) - 1 for values in lists) / max(len(lists), 1)
-    return Column(name, "list", separator=separator, typical=round(typical, 2))
+    return Column(name, "list", spaced=spaced, typical=round(typical, 2))
 
 
 def split_cross(cross: str) -> list[str]:

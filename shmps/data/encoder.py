@@ -63,10 +63,11 @@ class Encoder:
         self._placement = self._plan_placement()
         self._numbers = np.empty((len(numeric) + 2, 0))
         self._below = np.empty(0, np.int64)
+        self._bad: NDArray[np.bool_] | None = None
         self._fixed, self._row_fields = Rows(schema), schema.slot_fields()
 
     def append(self, rows: Rows | RaggedRows, table: Table, piece: int, pieces: int = 1) -> None:
-        """Add the rows of some consecutive pieces. Without labels, a skipped row keeps its place, with missing values."""
+        """Add the rows of some consecutive pieces. Without labels, a bad row keeps its place, with missing values."""
         cells = self._cells
         table.load(cells, piece, pieces, keep_bad=not self._labels)
         if table.dialect.names not in self._plans:
@@ -74,8 +75,7 @@ class Encoder:
         plan = self._plans[table.dialect.names]
         self._fixed.clear()
         fixed = rows if isinstance(rows, Rows) else self._fixed
-        self._bad: NDArray[np.bool_] | None = None
-        self._skipped = rows.skipped
+        self._bad, self._skipped = None, rows.skipped
         if cells.skipped.count:
             rows.skipped.add(cells.skipped.first, True, cells.skipped.count)
         self._encode(plan, table, *fixed.extend(cells.count))
@@ -171,7 +171,7 @@ class Encoder:
         for field, position in positions.columns.items():
             column = self._schema.columns[field]
             if column.kind == "list":
-                lists.append((position, field, self._salts[field], ord(column.separator)))
+                lists.append((position, field, self._salts[field], ord(" " if column.spaced else "|")))
             else:
                 line = NOT_A_NUMBER if column.dates else self._lines.get(field, NOT_A_NUMBER)
                 reading.append((position, self._slots[field], self._salts[field], line))

@@ -42,6 +42,8 @@ class _Roles:
             raise InputError(f"the column {min(both)!r} cannot be both categorical and numeric")
         self.ignored = (*(name for name in names if name in ignored), *table.text.left_out)
         self.features = [name for name in names if name not in (self.label, self.weight) and name not in ignored]
+        members = {fold(name) for cross in settings.cross for name in split_cross(cross)}
+        self.crossed = {name for name in self.features if fold(name) in members}
         if not self.features:
             raise InputError(f"{file} has no column to learn from besides the label {self.label!r}")
 
@@ -57,7 +59,9 @@ def infer_schema(tables: list[Table], settings: DataSettings, scale_from: int) -
     tables = _read_dates(tables, dates, sample, settings)
     scaled = _choose_scaled(roles, sample, settings, scale_from, {*dates, *lists})
     rows, categorical = sum(table.rows for table in tables), {*roles.categorical, *lists}
-    plain = infer_columns(roles.features, sample, targets, rows, label.task, categorical, roles.numeric, scaled, dates)
+    plain = infer_columns(
+        roles.features, sample, targets, rows, label.task, categorical, roles.numeric, scaled, dates, roles.crossed
+    )
     columns = [lists.get(column.name, column) for column in plain]
     for name, number in dates.items():
         if columns[number].dates:
@@ -108,12 +112,11 @@ def _choose_scaled(
 ) -> set[str]:
     if settings.numbers == "shaped" or not (settings.numbers or 0 < scale_from <= len(roles.features)):
         return set()
-    crossed = {fold(name) for cross in settings.cross for name in split_cross(cross)}  # these need their bins
-    others = others | roles.categorical
+    others = others | roles.categorical | roles.crossed
     scaled = {
         name
         for name, keys, cells in zip(roles.features, sample.keys, sample.numbers, strict=True)
-        if name not in others and fold(name) not in crossed and is_numeric(keys, cells, name in roles.numeric)
+        if name not in others and is_numeric(keys, cells, name in roles.numeric)
     }
     return scaled if settings.numbers or len(scaled) >= scale_from else set()
 

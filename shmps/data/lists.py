@@ -2,15 +2,14 @@
 
 import math
 
-import numpy as np
-
 from shmps.data.features import mix, read_cell
 from shmps.data.tokenizer import QUOTE, SPACE, signed
 from shmps.kernels import F32, I64, U8, U16, U32, U64, F32x2, U64x2, helper, kernel
 
-JOINER = "\x1f"  # between the values of a Parquet list; it separates in any list
+JOINER = "\x1f"  # between the values of a Parquet list
 
-_JOINER, _APOSTROPHE, _OPEN, _CLOSE, _OPEN_SET, _CLOSE_SET = (JOINER + "'[]{}").encode()
+_JOINER, _BAR, _SEMICOLON, _COMMA = (JOINER + "|;,").encode()
+_APOSTROPHE, _OPEN, _CLOSE, _OPEN_SET, _CLOSE_SET = b"'[]{}"
 
 
 @kernel
@@ -28,7 +27,7 @@ def spread_lists(
     fields: U16,
     ends: I64,
 ) -> None:
-    """Write each row's fixed `keys`, and then its lists. A line of `plan` is: position, field, salt, separator.
+    """Write each row's fixed `keys`, and then its lists. A line of `plan` is: position, field, salt, one more separator.
 
     Each of a list's n values has the value 1 / sqrt(n), so that long lists do not drown the other columns.
     """
@@ -43,7 +42,7 @@ def spread_lists(
             at, stop, first = signed(bounds[cell]), signed(bounds[cell + 1]) - 1, used
             while at < stop:
                 end = at
-                while end < stop and text[end] != separator and text[end] != _JOINER:
+                while end < stop and not _separates(text[end], separator):
                     end += 1
                 start, finish = _strip(text, at, end)
                 code = read_cell(text, start, finish, 0, False, scratch)[0]
@@ -55,6 +54,11 @@ def spread_lists(
             for feature in range(first, used):
                 values[feature], fields[feature] = 1 / math.sqrt(used - first), plan[line, 1]
         ends[row] = used
+
+
+@helper
+def _separates(byte: int, separator: int) -> bool:
+    return (byte == separator) | (byte == _JOINER) | (byte == _BAR) | (byte == _SEMICOLON) | (byte == _COMMA)
 
 
 @helper

@@ -19,13 +19,17 @@ from shmps.data.dataset import Dataset, Origin
 from shmps.data.date_order import settle_orders
 from shmps.data.dialect import Dialect
 from shmps.data.files import Source, Text, expand, is_stream
+from shmps.data.lines.layout import Format
+from shmps.data.lines.recognition import recognise
 from shmps.data.pieces import Table, divide, read_dialect
 from shmps.data.positions import find_columns, lacks_label
+from shmps.data.readers import special_kernels
 from shmps.data.schema import Schema
 from shmps.data.settings import DataSettings
 from shmps.data.spool import Spool, is_packed
 from shmps.data.threads import map_in_order
 from shmps.errors import InputError
+from shmps.kernels import build
 from shmps.linux import usable_cpus
 
 _PIECE_ROWS = 1024
@@ -79,12 +83,14 @@ class _Opening:
             self._title = first + f" and {len(self._names) - 1} more" * (len(self._names) > 1)
             if self._caching == "off":
                 tables, schema = self._examine(self._unpack(spool))
+                build(special_kernels(schema))
                 return Dataset(tables, schema, self._labels, self._sources, None, stack.pop_all())
             self._contents = Contents(self._sources)
             stack.callback(self._contents.close)
             tables, schema = self._recall_or_examine(self._recall_or_unpack(spool))
             digests, fill = self._contents.digests(), self._caching == "fill"
             self._contents.close()
+            build(special_kernels(schema))
             origin = Origin(self._title, digests, self._inputs(), fill)
             dataset = Dataset(tables, schema, self._labels, self._sources, origin, stack.pop_all())
         dataset.consulted = self._consulted
@@ -112,11 +118,7 @@ class _Opening:
             tables = settle_orders(tables, positions, schema.date_order, forced=False)
         return tables, schema
 
-    def _line_format(self, texts: list[Text]) -> Any:
-        if not importlib.util.find_spec("shmps.data.lines") or not importlib.util.find_spec("shmps.data.lines.opening"):
-            return None
-        from shmps.data.lines.recognition import recognise
-
+    def _line_format(self, texts: list[Text]) -> Format | None:
         return recognise(texts, self._settings, self._schema)
 
     def _text_inputs(self) -> dict[str, Any]:

@@ -6,11 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shmps.data.batch import Batch
+from shmps.data.dates import read_dates
 from shmps.data.encoder import Encoder
+from shmps.data.lists import spread_lists
 from shmps.data.pieces import Table
 from shmps.data.ragged import RaggedBatcher, RaggedRows
 from shmps.data.rows import Batcher, Rows
 from shmps.data.schema import Schema
+from shmps.kernels import Kernel
 
 AnyRows = Rows | RaggedRows
 
@@ -21,6 +24,15 @@ class AnyEncoder(Protocol):
 
 class AnyBatcher(Protocol):
     def gather(self, rows: Any, chosen: NDArray[np.int64]) -> Batch: ...
+
+
+def special_kernels(schema: Schema) -> list[Kernel[Any, Any]]:
+    """Those that few tables need. They are slow to compile, so other jobs do without."""
+    needs = {
+        read_dates: any(column.dates for column in schema.columns),
+        spread_lists: any(column.kind == "list" for column in schema.columns),
+    }
+    return [kernel for kernel, needed in needs.items() if needed]
 
 
 def make_encoder(schema: Schema, labels: bool) -> AnyEncoder:

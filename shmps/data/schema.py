@@ -32,7 +32,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     codes: bool = False  # the numbers may be codes, so each also has a feature of its own
     of: tuple[str, ...] = ()  # the columns that this one is made from, if it is not in the files
     dates: bool = False  # the cells are dates, and their numbers are seconds since 1970
-    separator: str = ""  # between the values of a list
+    spaced: bool = False  # spaces part the values of a list, as bars, semicolons and commas always do
     typical: float = 0.0  # the mean length of a list
 
     @property

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -26,11 +28,11 @@ def features():
         """Each row as its label and its (id, value) pairs."""
         rows = []
         for batch in dataset.batches():
-            ids = batch.ids[batch.index].reshape(batch.rows, -1)
-            values = batch.values.reshape(ids.shape) if len(batch.values) else np.ones(ids.shape)
+            ids = batch.ids[batch.index].tolist()
+            values = (batch.values if len(batch.values) else np.ones(len(ids))).tolist()
             labels = batch.labels.tolist() or [None] * batch.rows
-            for label, row_ids, row_values in zip(labels, ids.tolist(), values.tolist(), strict=True):
-                rows.append((label, sorted(zip(row_ids, row_values, strict=True))))
+            for label, (start, stop) in zip(labels, pairwise(batch.offsets.tolist()), strict=True):
+                rows.append((label, sorted(zip(ids[start:stop], values[start:stop], strict=True))))
         return rows
 
     return features

@@ -1,7 +1,9 @@
 import gzip
+import os
 import pickle
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pyarrow as pa
@@ -85,9 +87,9 @@ def test_parquet_means_the_same(write, features, tmp_path, categorical, gzipped)
         assert features(parquet) == features(open_dataset(write(text()), settings))
 
 
-def test_parquet_bytes_are_categories_and_lists_are_said_to_be_ignored(features, tmp_path):
+def test_parquet_bytes_are_categories_and_vectors_are_said_to_be_ignored(features, tmp_path):
     ids = [b"\xff,\n\xfe", b'\xfd"\0\xfc', b"\xff,\n\xfe"]
-    table = pa.table({"id": pa.array(ids, pa.binary(4)), "tags": [[1], [], [2]], "y": [0, 1, 0]})
+    table = pa.table({"id": pa.array(ids, pa.binary(4)), "tags": [[1.5], [], [2.5]], "y": [0, 1, 0]})
     pq.write_table(table, tmp_path / "data.parquet")
     with open_dataset(tmp_path / "data.parquet", DataSettings()) as dataset:
         first, second, third = (row for _, row in features(dataset))
@@ -169,13 +171,66 @@ def test_a_missing_file_is_named():
         open_dataset("nowhere.csv", DataSettings())
 
 
-def test_a_large_file_with_a_few_quoted_line_breaks_keeps_every_row(write):
+@pytest.mark.parametrize(
+    "cell",
+    ["1000", '"' + "first, second\nthird\n" * 3000 + '"', '"' + "pasted,7\n" * 9000 + '"'],
+    ids=["no quotes", "prose", "lines like rows"],
+)
+def test_a_large_file_keeps_every_row_wherever_it_is_divided(write, cell):
     lines = [f"{'x' * 60},{number}\n" for number in range(140_000)]
-    lines[1000] = '"' + "first, second\nthird\n" * 3000 + '",1000\n'
+    lines[1000] = f"{cell},1000\n"
     dataset = open_dataset(write("a,y\n" + "".join(lines)), DataSettings())
-    assert dataset.tables[0].cuts is None
     labels = np.concatenate(list(dataset.map(lambda batch: batch.labels.copy(), threads=3)))
     assert np.array_equal(labels, np.arange(140_000))
+
+
+def test_a_word_after_a_million_integers_is_a_value_of_its_own(write):
+    rows = "".join(f"{number},{number % 2}\n" for number in range(1000)) * 1000
+    dataset = open_dataset(
+        write(f"a,y\n{rows}unknown,1\n,0\nunknown,0\n{rows[:100_000].rpartition(',')[0]},1\n"), DataSettings()
+    )
+    assert dataset.schema.columns[0].kind == "bins"
+    width = dataset.schema.width
+    ids = np.concatenate(list(dataset.map(lambda batch: batch.ids[batch.index[::width]])))
+    word, missing, again = ids[1_000_000:1_000_003]
+    assert word == again != missing
+    assert word not in ids[:1_000_000]
+
+
+@pytest.mark.parametrize("settings", [{}, {"categorical": ("a",)}, {"cross": ("a:b",)}])
+def test_260_in_one_file_is_260_point_0_in_the_next(write, features, settings):
+    first, second = (write(f"a,b,y\n260{end},u,1\n7{end},v,0\n", f"day{end}.csv") for end in ("", ".0"))
+    rows = features(open_dataset([first, second], DataSettings(**settings)))
+    assert rows[:2] == rows[2:]
+    assert rows[0][1] != rows[1][1]
+
+
+def test_rows_and_headers_up_to_the_limits_are_read(write, features):
+    long = open_dataset(write("a,y\n" + "u,0\n" * 9 + "x" * ((4 << 20) - 3) + ",1\n"), DataSettings())
+    assert len(features(long)) == 10
+    header = "y" + "".join(f",c{number}" for number in range(49_999))
+    wide = open_dataset(write(f"{header}\n0{',u' * 49_999}\n1{',v' * 49_999}\n"), DataSettings())
+    assert [len(row) for _, row in features(wide)] == [49_999] * 2
+
+
+def test_an_endless_row_in_a_large_file_is_refused(write):
+    with pytest.raises(InputError, match="line 600002: the row is longer than 4 MiB"):
+        list(open_dataset(write("a,y\n" + "u,0\nv,1\n" * 300_000 + "x" * (9 << 20)), DataSettings()).batches())
+
+
+@pytest.mark.parametrize("way", ["crlf", "gzip"])
+def test_a_named_pipe_is_read_like_a_file(write, features, tmp_path, way):
+    os.mkfifo(tmp_path / "pipe")
+    writer = threading.Thread(target=write, args=(SAVED[way], "pipe"), daemon=True)
+    writer.start()
+    with open_dataset(tmp_path / "pipe", DataSettings(), caching="use") as piped:
+        assert features(piped) == features(open_dataset(write(text()), DataSettings()))
+
+
+def test_a_dash_is_standard_input():
+    code = "from shmps.data import *; list(open_dataset('-', DataSettings()).batches())"
+    done = subprocess.run([sys.executable, "-c", code], input=text() + "1,2\n", capture_output=True, text=True)
+    assert "standard input, line 182: expected 5 cells, found 2" in done.stderr
 
 
 def test_a_schema_survives_json_and_a_newer_one_is_refused(write):
@@ -197,17 +252,20 @@ def test_a_short_file_groups_digits_as_the_training_file_did(write, features):
 
 
 @pytest.mark.filterwarnings("error")
-def test_damaged_files_are_read_or_refused_in_one_line(write):
+@pytest.mark.parametrize("skip", [False, True])
+def test_damaged_files_are_read_or_refused_in_one_line(write, skip):
     rng = np.random.default_rng(0)
     splices = [b'"', b",", b"\n", b"\r", b"\0", b"\xff", b" ", b"1e299", b"-1e299", b"1e-320", b"9" * 400, b"(", b""]
     outcomes = set()
-    for _ in range(400):
+    for _ in range(250):
         content = bytearray(text(ROWS[: rng.integers(1, 30)]).encode())
         for _ in range(rng.integers(1, 4)):
             at = rng.integers(len(content))
             content[at : at + rng.integers(6)] = splices[rng.integers(len(splices))]
         try:
-            dataset = open_dataset(write(bytes(content)), DataSettings(label=["y", "price"][rng.integers(2)]))
+            lists = ("city",) * rng.integers(2)
+            settings = DataSettings(label=["y", "price"][rng.integers(2)], skip_bad_rows=skip, multi_valued=lists)
+            dataset = open_dataset(write(bytes(content)), settings)
             assert all(np.isfinite([*batch.values, *batch.labels]).all() for batch in dataset.batches())
             assert Schema.from_json(dataset.schema.to_json()) == dataset.schema
             outcomes.add("read")
