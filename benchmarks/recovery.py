@@ -3,9 +3,10 @@
 A pause is the longest time between two steps while a copy is taken. A snapshot copies the weights and a checkpoint the
 optimizer's state too; each stands beside one plain copy of as many bytes, between buffers that were already touched.
 The first ones also wait for new memory. Recovery lasts from a worker's SIGKILL to the first log of steps.
-Throughput is from the first step until the first default checkpoint, the dearest, is on disk.
+Throughput is from the first step until the first default checkpoint, the dearest, is on disk; it is run once.
 """
 
+import functools
 import os
 import signal
 import statistics
@@ -22,7 +23,7 @@ from shmps.checkpoints.folder import RunFolder
 from shmps.runtime.events import Logged
 
 WIDTH, BATCH = 16, 2000
-MODEL_BYTES, UNSAVED_SECONDS = 2_000_000_000, 60
+MODEL_BYTES = 2_000_000_000
 COPIES = 5  # of each kind. The first three snapshots and two checkpoints take new memory
 RECOVERY_ALLOWANCE = 3.0
 
@@ -94,17 +95,26 @@ def cuts_and_recovery(size: int) -> Figures:
     return {"s first checkpoint": gaps[0], "s checkpoint": statistics.median(gaps[2:]), "s recovery": recovery}
 
 
-def throughput(size: int, checkpoints: bool) -> Figures:
+@functools.cache
+def throughput(size: int) -> tuple[Figures, Figures]:
+    """With the checkpoint, and before any work on it began. One run gives both, since two would differ by more."""
     log = Log()
-    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
-        options = {"workers": 2, "out": folder if checkpoints else None}
-        with shmps.start(loop, tables(size), args=(size,), on_event=log.hear, **options):
-            first = log.next()
-            time.sleep(0 if checkpoints else UNSAVED_SECONDS)
-            while checkpoints and not RunFolder(folder).numbers():
-                time.sleep(0.1)
-            last = log.next()
-    return {"steps/s": (last.step - first.step) / (last.values["time"] - first.values["time"])}
+    with (
+        tempfile.TemporaryDirectory(dir=Path.cwd()) as folder,
+        shmps.start(loop, tables(size), args=(size,), on_event=log.hear, workers=2, out=folder) as job,
+    ):
+        first, segments = log.next(), job._launcher.segments
+        while "spare" not in segments.parts() and not segments.numbers("cut"):
+            undisturbed = log[-1]
+            time.sleep(0.1)
+        while not RunFolder(folder).numbers():
+            time.sleep(0.1)
+        last = log.next()
+    with_it, without = (
+        {"steps/s": (end.step - first.step) / (end.values["time"] - first.values["time"])}
+        for end in (last, undisturbed)
+    )
+    return with_it, without
 
 
 def plain_copy(size: int) -> Figures:
@@ -128,8 +138,8 @@ def comparisons(quick: bool) -> list[Comparison]:
     copy, allowed = Trial("plain copy", plain_copy, (size,)), Trial("3 s and a plain copy", plain_copy, (size,))
     readers, cuts = Trial("shmps", snapshots, (size,)), Trial("shmps", cuts_and_recovery, (size,))
     saving, unsaved = (
-        Trial("shmps", throughput, (size, True)),
-        Trial("no checkpoints", throughput, (size, False)),
+        Trial("shmps", lambda: throughput(size)[0]),
+        Trial("before the checkpoint", lambda: throughput(size)[1]),
     )
     return [
         Comparison("recovery/snapshot", "s snapshot", readers, copy, floor=1.5),
