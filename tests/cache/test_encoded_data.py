@@ -2,10 +2,12 @@ import gzip
 import os
 from pathlib import Path
 
+import pyarrow.csv
+import pyarrow.parquet
 import pytest
 
 from shmps.cache import folder
-from shmps.data import KERNELS, DataSettings, Feed, contents, feed, infer, open_dataset
+from shmps.data import KERNELS, DataSettings, Feed, contents, feed, infer, open_dataset, parquet
 from shmps.data.encoder import Encoder
 from shmps.data.spool import Spool
 from shmps.kernels import build
@@ -56,3 +58,14 @@ def test_another_setting_or_an_edit_that_keeps_size_and_time_misses(tmp_path, mo
     edited = read(path, "fill")
     assert edited[0] != first[0] and edited[1] != first[1]
     assert edited == read(path, "off")
+
+
+def test_a_parquet_hit_converts_nothing_and_a_rewritten_file_misses(tmp_path, monkeypatch):
+    path = tmp_path / "data.parquet"
+    for text in (TEXT, TEXT.replace("w7,", "v7,", 1)):
+        pyarrow.parquet.write_table(pyarrow.csv.read_csv(pyarrow.py_buffer(text.encode())), path)
+        expected = read(path, "off")
+        assert read(path, "fill") == expected
+    for owner, name in ((Encoder, "append"), (parquet, "write_as_text"), (infer, "infer_schema")):
+        monkeypatch.delattr(owner, name)
+    assert read(path, "use") == expected
