@@ -26,6 +26,7 @@ from shmps.kernels.vectors import (
 LANES = 16
 GRADIENT_LIMIT = 1.8446742e19  # the largest float32 whose square is finite
 _TINY = 1e-30
+_MOST_DAMPING = 1e30  # of FTRL's n^q / lr, by which z holds w. No gradient moves a weight that is damped so much
 RUN_AHEAD = 4096  # bytes to prefetch along a long run: the hardware starts anew at each page
 
 
@@ -109,7 +110,8 @@ def ftrl(w: Vector, g: Vector, n: Vector, z: Vector, h: Hyper) -> Any:
     if h.power == 0.5:
         before, after = sqrt(n), sqrt(grown)
     else:
-        before, after = power(n, h.power), power(grown, h.power)
+        most = _MOST_DAMPING / inverse
+        before, after = at_most(power(n, h.power), most), at_most(power(grown, h.power), most)
     z = z + (g - w * ((after - before) * inverse))
     return (at_most(at_least(z, -h.l1), h.l1) - z) / at_least(after * inverse + 2 * h.l2, _TINY), grown, z
 

@@ -227,7 +227,7 @@ def test_set_leaves_the_state_and_set_lr_replaces_a_schedule(mode):
 
 def test_the_largest_gradients_leave_weights_finite():
     pushes = [[(np.arange(2), np.full((2, DIM), 1.8e19, "f4"), 1e6)] * 2] * 20
-    cases = [*RULES, ("Adam", {"clip_norm": 1.0})]
+    cases = [*RULES, ("Adam", {"clip_norm": 1.0}), *(("FTRL", {"lr_power": power}) for power in (-1, -0.95))]
     for table, weights in replay(tables_for(cases, 1.0, rows=2), pushes, KEYS[:2])[1].items():
         assert np.isfinite(weights).all(), cases[int(table.split()[1])]
 
