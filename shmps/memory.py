@@ -2,6 +2,9 @@
 
 Each process maps an arena once, far longer than its file. Growing only lengthens the file, so no other process has to
 notice. What is stored in an arena refers to the rest of it by offset, so a plain copy of an arena is a working arena.
+
+Under `ulimit -v` addresses are scarce. A `movable` arena, which no other process grows while this one has it open, then
+takes only those that it needs, and is mapped anew as it grows. Its earlier mappings stay valid.
 """
 
 import ctypes
@@ -32,6 +35,7 @@ _MOST_SPANS = 500
 _SMALL_STEP = 64 << 10
 _COPY_STEP = 32 << 20
 _LEAST_HOLE = 48 << 20
+_SHARES_OF_ADDRESSES = 6  # a server maps up to three arenas that cannot move
 # By inode. A record lock belongs to the whole process, so all of its mappings of one arena need one thread lock.
 _THREAD_LOCKS = weakref.WeakValueDictionary[int, threading.Lock]()
 
@@ -66,11 +70,21 @@ def require_room(needed: int, held: int = 0) -> None:
         raise too_little(needed, held)
 
 
+def _address_limit() -> int:
+    """0 if there is none."""
+    return max(resource.getrlimit(resource.RLIMIT_AS)[0], 0)
+
+
+def _too_few_addresses(needed: int) -> SharedMemoryError:
+    limit = f"a process may have {_address_limit():,} in all" if _address_limit() else "the system refuses them"
+    return SharedMemoryError(f"too little address space: {needed:,} bytes are needed, and {limit}; raise ulimit -v")
+
+
 def _reach() -> int:
     """How far a shared arena can ever extend. Freed spans use addresses but no memory, hence the factor."""
-    room, limit = os.statvfs(SHARED_MEMORY), resource.getrlimit(resource.RLIMIT_AS)[0]
+    room, limit = os.statvfs(SHARED_MEMORY), _address_limit()
     wanted = 4 * room.f_blocks * room.f_frsize or MOST_BYTES
-    return min(wanted, MOST_BYTES, limit // 8 if limit > 0 else MOST_BYTES)
+    return min(wanted, MOST_BYTES, limit // _SHARES_OF_ADDRESSES or MOST_BYTES)
 
 
 def _hole_within(start: int, end: int) -> Span:
@@ -82,24 +96,36 @@ def _hole_within(start: int, end: int) -> Span:
 class Arena:
     """The mapping lasts as long as this object or any array that came from it."""
 
-    def __init__(self, descriptor: int | None, reach: int, writable: bool = True) -> None:
-        self.descriptor, self.reach = descriptor, round_up(reach + FIRST_OFFSET, HUGE_PAGE)
+    def __init__(self, descriptor: int | None, reach: int, writable: bool = True, moves: bool = False) -> None:
+        self.descriptor, self._writable, self._moves, self._threads = descriptor, writable, moves, threading.Lock()
         if descriptor is not None:
             weakref.finalize(self, os.close, descriptor).atexit = False
-        self.base = linux.reserve_addresses(self.reach)
-        weakref.finalize(self, linux.unmap, self.base, self.reach).atexit = False
-        linux.map_at(self.base, self.reach, descriptor, writable)
-        self._writable, self._ledger, self._threads = writable, _Ledger.at(self.base), threading.Lock()
-        if descriptor is not None:
             self._threads = _THREAD_LOCKS.setdefault(os.fstat(descriptor).st_ino, self._threads)
+        self._map(reach)
+
+    def _map(self, reach: int) -> None:
+        reach = round_up(reach + FIRST_OFFSET, HUGE_PAGE)
+        try:
+            base = linux.reserve_addresses(reach)
+        except OSError:
+            raise _too_few_addresses(reach) from None
+        weakref.finalize(self, linux.unmap, base, reach).atexit = False
+        linux.map_at(base, reach, self.descriptor, self._writable)
+        self.base, self.reach, self._ledger = base, reach, _Ledger.at(base)
 
     @classmethod
-    def create(cls, path: Path) -> Self:
-        return cls(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), _reach())._begin()
+    def create(cls, path: Path, movable: bool = False) -> Self:
+        return cls._shared(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), movable)._begin()
 
     @classmethod
-    def open(cls, path: Path) -> Self:
-        return cls(os.open(path, os.O_RDWR), _reach())
+    def open(cls, path: Path, movable: bool = False) -> Self:
+        return cls._shared(os.open(path, os.O_RDWR), movable)
+
+    @classmethod
+    def _shared(cls, descriptor: int, movable: bool) -> Self:
+        if movable and _address_limit():
+            return cls(descriptor, os.fstat(descriptor).st_size, moves=True)
+        return cls(descriptor, _reach())
 
     @classmethod
     def read_only(cls, descriptor: int) -> Self:
@@ -194,7 +220,8 @@ class Arena:
         self._ledger.used, self._ledger.note_size = FIRST_OFFSET, 0
 
     def has_room_for(self, source: "Arena") -> bool:
-        return self._spans() == source._spans() and self._ledger.committed >= source._ledger.committed
+        """No more than that, either: what lies past the source's end would later pass for zeroed memory."""
+        return self._spans() == source._spans() and self._ledger.committed == source._ledger.committed
 
     def make_room_for(self, source: "Arena") -> None:
         """Takes the allocations and page faults of `copy_from` beforehand. The source may be changing meanwhile."""
@@ -204,9 +231,10 @@ class Arena:
                 source._spans(),
                 source._extents(source._ledger.committed),
             )
+        self._commit(committed, committed)  # for the addresses
         had = self._extents(self._ledger.committed)
         for start, end in spans:
-            self._give_back(start, min(end, self._ledger.committed))
+            self._give_back(start, end)
         for start, end in extents:
             for first, last in _without((start, end), had):
                 self._commit(first, last)
@@ -271,8 +299,11 @@ class Arena:
             linux.give_back(self.base + first, last - first, shared=self.descriptor is not None)
 
     def _commit(self, start: int, end: int) -> None:
+        if end > self.reach and self._moves:
+            self._map(end + end // 2)
         if end > self.reach:
-            raise too_little(end - start, held=start)
+            require_room(end - start, held=start)
+            raise _too_few_addresses(_SHARES_OF_ADDRESSES * end) if _address_limit() else too_little(end - start, start)
         if start >= end or self.descriptor is None:
             return
         require_room(end - start, held=start)

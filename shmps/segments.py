@@ -6,9 +6,11 @@ job, and the next launch removes them.
 
 import fcntl
 import os
+import threading
 from contextlib import suppress
 from pathlib import Path
 
+from shmps.errors import InputError
 from shmps.linux import SHARED_MEMORY
 
 
@@ -18,7 +20,14 @@ def _prefix() -> str:
 
 class Segments:
     def __init__(self, job: str) -> None:
-        self.job = job
+        self.job, self.watcher = job, f"shmps launcher {job}"  # the name of the thread that sees the job through
+
+    def refuse_to_wait_in_watcher(self) -> None:
+        if threading.current_thread().name == self.watcher:
+            raise InputError(
+                "on_event cannot wait for its own job, stop it or ask it for a snapshot, since the job waits for "
+                "on_event: pass the event to another thread"
+            )
 
     def path(self, part: str) -> Path:
         return SHARED_MEMORY / f"{_prefix()}{self.job}.{part}"

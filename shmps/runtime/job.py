@@ -33,7 +33,7 @@ class Job:
         self._launcher, self._ended = launcher, threading.Event()
         self._outcome: Result | BaseException | None = None
         self._reported = False
-        self._thread = threading.Thread(target=self._see_through, name="shmps launcher")
+        self._thread = threading.Thread(target=self._see_through, name=launcher.segments.watcher)
         self._thread.start()
 
     def _see_through(self) -> None:
@@ -54,6 +54,7 @@ class Job:
 
     def wait(self, timeout: float | None = None) -> Result:
         """The result, or the error that ended the job. Ctrl-C saves a checkpoint first; a second one does not wait."""
+        self._launcher.segments.refuse_to_wait_in_watcher()
         try:
             if not self._ended.wait(timeout):
                 raise TimeoutError(f"the job is still running after {timeout} s")

@@ -87,7 +87,7 @@ class Launcher:
             self.segments = OwnedSegments()
             stack.callback(self.segments.close)
             stack.callback(self._let_go)
-            Arena.create(self.segments.path("desk"))
+            Arena.create(self.segments.path("desk"), movable=True)
             self._cuts, settings = Cuts(self.segments, self._cpus), self._settings
             if self._folder:
                 stack.enter_context(self._folder.claimed(self.segments.job, settings.resume, settings.overwrite))
@@ -118,7 +118,7 @@ class Launcher:
         self.pids = {child.name: cast(int, child.pid) for child in self._crew.children}
 
     def _store_payload(self) -> None:
-        self._payload_arena = Arena.create(self.segments.path("payload"))
+        self._payload_arena = Arena.create(self.segments.path("payload"), movable=True)
         specs = {name: _without_bulk(spec) for name, spec in self._specs.items()}
         self._contents = self._payload_arena.add(cloudpickle.dumps((dict(loader.object_code), specs)))
         self._function = self._payload.store(self._payload_arena)
@@ -136,8 +136,8 @@ class Launcher:
     def _send_plan(self, cut: Cut) -> None:
         settings = self._settings
         self.segments.remove("control", "requests")
-        Arena.create(self.segments.path("requests"))
-        arena = Arena.create(self.segments.path("control"))
+        Arena.create(self.segments.path("requests"), movable=True)
+        arena = Arena.create(self.segments.path("control"), movable=True)
         shards = sum(storage.header.shard_count for storage in Image.open(self._tables).tables.values())
         lanes = lane_count(self._workers, settings.servers or 1, self._cpus)
         places = lay_out(arena, cut.clocks, len(self._specs), shards, lanes, cut.step)

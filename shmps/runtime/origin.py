@@ -7,7 +7,7 @@ from typing import Any
 from shmps.checkpoints import plain
 from shmps.checkpoints.checkpoint import Checkpoint
 from shmps.checkpoints.folder import RunFolder
-from shmps.errors import RunFolderError
+from shmps.errors import InputError, RunFolderError
 from shmps.memory import Arena
 from shmps.settings import JobSettings
 from shmps.snapshots.recovery import Cut
@@ -35,7 +35,11 @@ def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, 
         "tables": tables,
     }
     identity |= {"about": about, "data in args": data_digest}
-    return dict(json.loads(json.dumps(identity, default=lambda number: number.item())))
+    try:
+        return dict(json.loads(json.dumps(identity, default=lambda number: number.item())))
+    except (AttributeError, TypeError, ValueError) as error:
+        found = f"it holds a {type(error.obj).__name__}" if isinstance(error, AttributeError) else error
+        raise InputError(f"about must be JSON: {found}") from None
 
 
 def _first_difference(saved: Any, now: Any, path: tuple[str, ...] = ()) -> str | None:

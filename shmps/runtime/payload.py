@@ -82,8 +82,8 @@ def unpack(arena: Arena, fields: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]
     return function, args
 
 
-def pickle_result(value: Any) -> bytes:
+def pickle_value(value: Any, refusal: str) -> bytes:
     try:
         return bytes(cloudpickle.dumps(value))
     except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
-        raise InputError(f"what the job's function returned cannot be sent back: {error}") from error
+        raise InputError(f"{refusal}: {error}") from error

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
         return bool(self.settings.out or self.settings.restarts)
 
     def open(self, part: str) -> Arena:
-        return Arena.open(self.segments.path(part))
+        return Arena.open(self.segments.path(part), movable=part not in ("tables", "requests"))
 
     def open_control(self) -> Control:
         return Control(self.open("control"), self.places, self.workers, self.settings.mode == "sync")

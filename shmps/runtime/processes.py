@@ -2,6 +2,7 @@
 
 import io
 import os
+import resource
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ from multiprocessing.context import SpawnProcess, set_spawning_popen
 from multiprocessing.util import Finalize
 from typing import Any, Self, cast
 
+from shmps.errors import InputError
 from shmps.runtime import child
 from shmps.segments import hold, release
 from shmps.settings import JobSettings
@@ -25,6 +27,7 @@ _THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "POLARS_MAX_THREADS",
 )
+_FILES_FOR_A_CHILD, _OTHER_FILES = 5, 100
 
 
 class _Spawn(popen_spawn_posix.Popen):
@@ -73,18 +76,21 @@ def _close(lifeline: int, sentinel: int) -> None:
 
 
 class Child(SpawnProcess):
-    _Popen = staticmethod(_Spawn)
-
     def __init__(
         self, role: str, rank: int, threads: int, others: list[Connection], modules: tuple[str, ...] = ()
     ) -> None:
         ours, theirs = Pipe()
         name = role if role == "scheduler" else f"{role} {rank}"
-        super().__init__(target=child.main, name=name, args=(role, rank, theirs, others, modules))
+        super().__init__(target=child.main, name=name, args=(role, rank, theirs, others, modules), daemon=False)
         self.role, self.rank, self.threads = role, rank, threads
         with theirs:
             self.start()
         self.link = ours
+
+    def start(self) -> None:
+        """The stock one refuses a daemonic host, such as a pool's worker, for fear of orphans. Lifelines allow none."""
+        self._popen = _Spawn(self)
+        self._sentinel = self._popen.sentinel
 
     def __reduce__(self) -> Any:
         """The child gets a plain process with the platform's start method, and need not import this module."""
@@ -106,6 +112,15 @@ class Child(SpawnProcess):
         return f"{self.name} (pid {self.pid}) {how}"
 
 
+def _allow_open_files(more: int) -> None:
+    """The usual soft limit of 1,024 is too low for a worker on each CPU of a large host."""
+    needed, (soft, hard) = len(os.listdir("/dev/fd")) + more, resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < needed:
+        raise InputError(f"the job needs {needed:,} open files, and {hard:,} are allowed: raise ulimit -n")
+    if 0 <= soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (needed, hard))
+
+
 class Crew:
     """A scheduler, the servers and the workers. The scheduler has a pipe to each worker and to the first server."""
 
@@ -113,6 +128,7 @@ class Crew:
         """The workers import `modules` while they wait for the job."""
         workers, servers, threads = settings.workers or 1, settings.servers or 1, settings.threads or 1
         self.children: list[Child] = []
+        _allow_open_files(_FILES_FOR_A_CHILD * (workers + servers + 1) + _OTHER_FILES)
         pipes = [Pipe() for _ in range(workers + 1)]
         try:
             for rank in range(workers):
@@ -147,5 +163,5 @@ class Crew:
             each = self.children.pop()
             each.join()
             each.link.close()
-            with suppress(ValueError):  # another thread's multiprocessing call reaped it a moment ago
+            with suppress(ValueError):  # the host reaped it
                 each.close()

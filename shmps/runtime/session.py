@@ -15,7 +15,7 @@ from shmps.runtime.plan import Plan, lane_count
 from shmps.structs import Struct, address_of
 from shmps.tables.handles import Handles
 from shmps.tables.image import Image
-from shmps.tables.records import Lock, Scratch, Table
+from shmps.tables.records import Lock, Table
 from shmps.tables.specs import TableSpec
 
 SYNC, ASYNC, BOUNDED = 0, 1, 2
@@ -103,7 +103,7 @@ class Session:
         self.specs: dict[str, TableSpec] = take_contents(plan)
         self.image = Image.open(plan.open("tables"))
         self._handles = Handles(self.image, self.specs, plan.settings.seed, fail)
-        self._scratch, self._tails = Scratch.new(), np.zeros(len(self.specs), np.int64)
+        self._scratch, self._tails = self._handles.new_scratch(), np.zeros(len(self.specs), np.int64)
         self.context = self._describe(rank, is_server)
         self.address = address_of(self.context)
         locks = self.context.locks

@@ -2,6 +2,7 @@
 
 import builtins
 import operator
+import pickle
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 from typing import Any, Literal, TypeVar, overload
@@ -15,10 +16,11 @@ from shmps.runtime.batches import Dealer
 from shmps.runtime.child import Link
 from shmps.runtime.control import BARRIER, CHORES, LEAVE, STEP
 from shmps.runtime.events import Logged
+from shmps.runtime.payload import pickle_value
 from shmps.runtime.ports import DensePort, Floats, Port, SparsePort
 from shmps.runtime.requests import Route
 from shmps.runtime.session import SYNC, Session
-from shmps.tables.handles import checked_rate
+from shmps.tables.handles import as_number, checked_rate
 from shmps.tables.keyed import KeyedStorage
 from shmps.tables.records import AGE_MASK, LOOKUP, PULL
 from shmps.tables.storage import Size
@@ -221,15 +223,13 @@ class Worker:
 
     def gather(self, value: Any) -> list[Any]:
         """Every live worker's value, by rank; None for those that have returned. All of them must call it."""
-        import cloudpickle
-
-        pickled = cloudpickle.dumps(value)
+        pickled = pickle_value(value, f"worker {self.rank}: the value given to gather cannot be sent")
         self.barrier()
-        return [each and cloudpickle.loads(each) for each in self._scheduler.ask(("gather", pickled))]
+        return [each and pickle.loads(each) for each in self._scheduler.ask(("gather", pickled))]
 
     def checkpoint(self, score: float | None = None) -> None:
         """Takes a checkpoint, once all workers call it. The one with the lowest score becomes the job's model."""
-        if score is not None and not np.isfinite(score):
+        if score is not None and not np.isfinite(as_number(score)):
             raise self._refusal(f"a checkpoint's score must be finite, not {score!r}")
         if self._pushed and self._sync:
             raise self._refusal("call step() before checkpoint(), since pending pushes cannot be saved")
@@ -240,7 +240,7 @@ class Worker:
         return InputError(f"worker {self.rank}: {reason}")
 
     def _port(self, name: str, kind: type[Kind], method: str) -> Kind:
-        port = self._ports.get(name)
+        port = self._ports.get(name) if isinstance(name, str) else None
         if port is None:
             raise self._refusal(f"unknown table {name!r}; the job has {', '.join(map(repr, self._ports)) or 'none'}")
         if not isinstance(port, kind):
@@ -249,7 +249,8 @@ class Worker:
 
     def _names(self, given: Any) -> tuple[str, ...]:
         try:
-            return tuple(given)
+            hash(names := tuple(given))
+            return names
         except TypeError:
             raise self._refusal(f"a table's name or a list of names is needed, not {given!r}") from None
 

@@ -28,7 +28,8 @@ def run(plan: Plan, rank: int, launcher: Link, scheduler: Link) -> None:
     if not record.get("skip"):
         function, args = payload.unpack(session.payload, plan.function)
         _stand_in_for_main(function)
-        launcher.send(("returned", payload.pickle_result(function(worker, *args))))
+        refusal = "what the job's function returned cannot be sent back"
+        launcher.send(("returned", payload.pickle_value(function(worker, *args), refusal)))
     if trouble := cache.trouble():
         launcher.send(("cache", trouble))
     sys.stdout.flush()

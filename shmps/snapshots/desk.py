@@ -19,7 +19,7 @@ class _Tickets(Struct):
 
 class Desk:
     def __init__(self, segments: Segments) -> None:
-        self._segments, self._arena = segments, Arena.open(segments.path("desk"))
+        self._segments, self._arena = segments, Arena.open(segments.path("desk"), movable=True)
         self._tickets = _Tickets.at(self._arena.base + FIRST_OFFSET)
 
     @property
@@ -38,6 +38,7 @@ class Desk:
 
     def ask(self) -> bool:
         """Waits for a snapshot that is no older than this call. Gives False if the job ends first."""
+        self._segments.refuse_to_wait_in_watcher()
         ticket = time.monotonic_ns()
         while self._tickets.answered < ticket:
             self._tickets.asked = max(ticket, self._tickets.asked)

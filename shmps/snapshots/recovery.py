@@ -34,13 +34,13 @@ class Cuts:
         return self._segments.numbers("cut")
 
     def open(self, number: int) -> Arena:
-        return self._arenas.get(f"cut-{number}") or Arena.open(self._segments.path(f"cut-{number}"))
+        return self._arenas.get(f"cut-{number}") or Arena.open(self._segments.path(f"cut-{number}"), movable=True)
 
     def prepare(self, tables: Arena) -> Arena:
         try:
             if "spare" not in self._arenas:
                 self._segments.remove("spare")  # a dead server's may be in any state
-                self._arenas["spare"] = Arena.create(self._segments.path("spare"))
+                self._arenas["spare"] = Arena.create(self._segments.path("spare"), movable=True)
             self._arenas["spare"].make_room_for(tables)
         except MemoryError:
             self._arenas.pop("spare", None)

@@ -64,14 +64,14 @@ class Store:
             # However many snapshots readers hold, keyed tables keep the room to double.
             keyed = [storage for storage in self._tables.tables.values() if storage.form.kind == "keyed"]
             require_room(self._tables.bytes_of_weights() + sum(storage.size().bytes for storage in keyed))
-            self._filling = Arena.create(self._segments.path("filling"))
+            self._filling = Arena.create(self._segments.path("filling"), movable=True)
         self._filling.clear()
         self._filling.extend(FIRST_OFFSET + self._tables.bytes_of_weights())
         return self._filling
 
     def _reclaim(self, iteration: int) -> Arena | None:
         path = self._segments.path(f"snapshot-{iteration}")
-        arena = self._arenas.pop(iteration, None) or Arena.open(path)
+        arena = self._arenas.pop(iteration, None) or Arena.open(path, movable=True)
         assert arena.descriptor is not None
         try:
             fcntl.flock(arena.descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -44,7 +44,9 @@ def kernels_for(spec: TableSpec) -> list[AnyKernel]:
     kernels = list(_entries(spec).values())
     if isinstance(spec, Sparse):
         kernels += [rows.merge_ids, rows.scatter.specialize(TAIL=spec.dim % LANES), rows.same_ids, rows.start_of]
-        kernels += [index.insert, index.renumber, index.read_words] if spec.rows is None else []
+        if spec.rows is None:
+            state_gather = rows.gather.specialize(TAIL=spec.form.state_dim % LANES)  # for checkpoints
+            kernels += [index.insert, index.renumber, index.read_words, state_gather]
     return [*kernels, draw_rows] if isinstance(spec.init, Initializer) else kernels
 
 
@@ -54,12 +56,16 @@ class Handles:
     def __init__(
         self, image: Image, specs: Mapping[str, TableSpec], seed: int, fail: Callable[[BaseException], NoReturn]
     ) -> None:
-        self.image, self._fail, self._scratch = image, fail, Scratch.new()
+        self.image, self._fail = image, fail
         self._hypers: dict[Any, Hyper] = {}
         self._kept: list[Any] = []
+        self._scratch = self.new_scratch()
         for name, spec in specs.items():
             self._connect(name, spec, seed)
         self.addresses = np.array([storage.address for storage in image.tables.values()], np.int64)
+
+    def new_scratch(self) -> Scratch:
+        return Scratch.new(refused=self._callback(_out_of_memory, 1))
 
     def _connect(self, name: str, spec: TableSpec, seed: int) -> None:
         storage = self.image.tables[name]
@@ -103,7 +109,19 @@ class Handles:
         return ctypes.cast(self._kept[-1], ctypes.c_void_p).value or 0
 
 
+def _out_of_memory(size: int) -> NoReturn:
+    raise MemoryError(f"out of memory: {size:,} bytes are needed to serve a request; use smaller batches")
+
+
+def as_number(value: Any) -> float:
+    """NaN for what is not one real number, such as text or an array."""
+    try:
+        return float(value) if hasattr(value, "__float__") else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
 def checked_rate(lr: Any) -> float:
-    if not hasattr(lr, "__float__") or not 0 <= float(lr) < 1e37:
+    if not 0 <= as_number(lr) < 1e37:
         raise InputError(f"a learning rate must be a finite number and not negative, not {lr!r}")
     return float(lr)

@@ -90,6 +90,7 @@ class Table(Struct):
 class Scratch(Struct):
     start: int
     size: int
+    refused: int  # calls back into Python with the bytes that could not be had, and does not return
 
 
 class Request(Struct, align=64):

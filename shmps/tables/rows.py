@@ -27,6 +27,8 @@ def scratch(owner: Any, size: int) -> Any:
         call("free", room.start)
         room.size = (size + (size >> 2) + 63) & -64
         room.start = call("aligned_alloc", 64, room.size)
+        if not room.start:
+            call(room.refused, room.size)
     return room.start
 
 

@@ -1,6 +1,8 @@
 """Jobs inside other people's programs."""
 
 import os
+import queue
+import re
 import subprocess
 import sys
 import textwrap
@@ -124,3 +126,64 @@ def test_workers_start_their_own_children_which_end_with_the_job(tmp_path):
     """
     done = run_script(tmp_path, source)
     assert (done.stdout, done.stderr) == ("[14, 14]\n", "")
+
+
+def test_a_daemonic_process_can_launch_and_its_workers_can_have_children(tmp_path):
+    source = """
+        import multiprocessing, shmps
+
+        def train(worker):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply(abs, (-2,))
+
+        def job():
+            return shmps.launch(train, {}, workers=1).returns
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            print(pool.apply(job))
+    """
+    done = run_script(tmp_path, source)
+    assert done.stdout == "[2]\n", done.stderr
+
+
+def test_a_job_runs_under_limits_on_address_space_and_open_files(tmp_path):
+    source = """
+        import resource, numpy as np, shmps
+
+        def train(worker):
+            for step in range(6):
+                worker.push("e", np.ones((20_000, 19), "f4"), np.arange(20_000) + 20_000 * step)
+                worker.step()
+                worker.checkpoint(score=step)
+                worker.checkpoint()
+
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (20, 1024))
+        shmps.launch(train, {"e": shmps.Sparse(19)}, workers=2, out="run", snapshot_every=1)
+        print(shmps.load("run").lookup("e", [0, 20_000])[:, 0])
+        try:
+            shmps.launch(print, {"w": shmps.Dense(200_000_000)}, workers=1)
+        except shmps.SharedMemoryError as error:
+            print(error)
+    """
+    done = run_script(tmp_path, source)
+    assert re.fullmatch(r"\[2\. 0\.\]\n.*(ulimit -v|--shm-size)\n", done.stdout), done.stderr[-600:]
+
+
+@pytest.mark.parametrize("method", ["wait", "stop", "snapshot"])
+def test_waiting_for_a_job_in_its_own_on_event_is_refused_and_does_not_hang(method):
+    jobs = queue.Queue()
+
+    def on_event(event):
+        if hasattr(event, "values"):
+            time.sleep(0.2)
+            getattr(jobs.get(), method)()
+
+    jobs.put(job := shmps.start(lambda worker: worker.log(loss=1), COUNTER, workers=1, on_event=on_event))
+    with pytest.raises(shmps.InputError, match="on_event"):
+        job.wait(20)
+
+
+def test_an_about_that_is_not_json_is_refused(tmp_path):
+    with pytest.raises(shmps.InputError, match="about must be JSON"):
+        shmps.launch(print, COUNTER, about={"data": tmp_path})

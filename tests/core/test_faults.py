@@ -1,12 +1,14 @@
 import os
 import queue
 import re
+import resource
 import signal
 import subprocess
 import sys
 import textwrap
 import time
 
+import numpy as np
 import psutil
 import pytest
 
@@ -147,6 +149,17 @@ def test_too_little_shared_memory_is_an_error_that_gives_the_bytes():
         pytest.skip("mounting a private /dev/shm is not permitted here")
     done = subprocess.run([*confined, sys.executable, "-c", textwrap.dedent(source)], capture_output=True, text=True)
     assert re.fullmatch(r"(.* [\d,]+ (more )?bytes are needed.*--shm-size\n){5}\[\]\n", done.stdout), done
+
+
+def test_a_kernel_that_gets_no_memory_says_so():
+    def train(worker):
+        ids = np.arange(4_000_000)
+        worker._ports["e"]._choose_parcel(len(ids))  # so that the kernel is the first to ask for memory
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (1 << 20), resource.RLIM_INFINITY))
+        worker.pull("e", ids)
+
+    with pytest.raises(MemoryError, match=r"out of memory: [\d,]+ bytes"):
+        shmps.launch(train, {"e": shmps.Sparse(1)}, workers=1)
 
 
 def test_a_stalled_job_says_whom_it_waits_for(events_of_a_stalled_job):

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from shmps import linux
+from shmps import linux, memory
 from shmps.memory import LINE, Arena
 from shmps.segments import OwnedSegments
 
@@ -25,7 +25,8 @@ def bytes_behind(arena):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_blocks_are_zeroed_apart_backed_by_memory_and_copied(segments, seed):
+def test_blocks_are_zeroed_apart_backed_by_memory_and_copied(segments, monkeypatch, seed):
+    monkeypatch.setattr(memory, "_LEAST_HOLE", (4 if seed else 48) << 20)  # so that holes open, shrink and close
     rng, blocks = np.random.default_rng(seed), []
     arena, copy = Arena.create(segments.path("arena")), Arena.create(segments.path("copy"))
     other_view = Arena.open(segments.path("arena"))
@@ -84,3 +85,12 @@ def test_cgroup_quotas(tmp_path, memberships, files, quotas):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert linux._cpu_quotas(tmp_path, memberships) == quotas
+
+
+def test_what_a_copy_once_held_does_not_come_back_in_restored_free_space(segments):
+    arena, copy = Arena.create(segments.path("arena")), Arena.create(segments.path("copy"))
+    for size in (900_000, 100_000):
+        copy.copy_from(arena, threads=1)
+        copy.add(b"x" * size)
+    arena.restore(copy, threads=1)
+    assert not arena.array(arena.allocate(1000), np.uint8, (1000,)).any()

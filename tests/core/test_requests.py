@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -67,7 +68,12 @@ def test_a_bad_request_is_refused_whole_and_an_empty_one_changes_nothing(setting
             refused("weight", worker.step, np.ones(2))
             refused("loss", worker.log, loss=np.ones(2))
             refused("size", worker.batches, 10, 0)
-            for bad in (-1, np.nan, None, "1"):
+            refused("unknown table", worker.size, ["w"])
+            refused("name", worker.pull, [["w"]])
+            refused("gather", worker.gather, (row for row in [1]))
+            for bad in (np.nan, "1", np.ones(2)):
+                refused("score", worker.checkpoint, bad)
+            for bad in (-1, np.nan, None, "1", np.ones(2)):
                 refused("weight", worker.step, bad)
                 refused("'w'.*learning rate", worker.set_lr, "w", bad)
             worker.push({})
@@ -263,3 +269,20 @@ def test_request_buffers_do_not_grow_with_the_length_of_the_run():
     result = shmps.launch(train, {"e": shmps.Sparse(DIM)}, workers=1)
     assert result.returns[0][-1] == result.returns[0][1]
     assert (result.snapshot["e"].weights == 150).all()
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_memory_levels_off_under_ever_different_batch_sizes(mode):
+    def train(worker):
+        held, rng = [], np.random.default_rng(0)
+        for _ in range(5):
+            for _ in range(150):
+                for _ in range(rng.integers(1, 4)):
+                    ids = rng.integers(0, 5000, rng.integers(0, 10_000))
+                    worker.push("e", worker.pull("e", ids), ids)
+                worker.step()
+            held.append((worker._session.requests.size, psutil.Process().memory_info().data))
+        return held
+
+    early, *_, late = shmps.launch(train, {"e": shmps.Sparse(DIM)}, workers=1, mode=mode).returns[0]
+    assert np.subtract(late, early).max() < 5e6, (early, late)
