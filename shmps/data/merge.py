@@ -70,6 +70,12 @@ def merge_ragged(
             prefetch(address(all_values) + 4 * ahead + 64 * line)
         prefetch(address(all_fields) + 2 * ahead)
         source, target = np.uint64(starts[row]), np.uint64(offsets[row])
+        if row + 1 < len(starts):  # the table outgrows the nearest caches
+            following = np.uint64(starts[row + 1])
+            for step in range(np.uint64(offsets[row + 2]) - np.uint64(offsets[row + 1])):
+                prefetch(address(slots) + 4 * np.int64(all_keys[following + step] & mask))
+        for step in range(np.uint64(offsets[row + 1]) - target):
+            values[target + step], fields[target + step] = all_values[source + step], all_fields[source + step]
         for step in range(np.uint64(offsets[row + 1]) - target):
             key = all_keys[source + step]
             at = key & mask
@@ -83,7 +89,6 @@ def merge_ragged(
             slots[at] = place
             free += new
             index[target + step] = place - one
-            values[target + step], fields[target + step] = all_values[source + step], all_fields[source + step]
     return int(np.int64(free)) - 1
 
 

@@ -38,6 +38,8 @@ _SPACE, _TAB, _RETURN, _NEWLINE, _COLON, _BAR, _HASH, _APOSTROPHE, _COMMA, _DIGI
 _QID, _COST, _NAN, _NA, _NULL, _QUESTION = (
     np.uint64(int.from_bytes(word, "little")) for word in (b"qid:", b"cost:", b"nan", b"na", b"null", b"?")
 )
+_IS_ONE = np.uint64(int.from_bytes(b":1 ", "little"))
+_MASKS = np.array([256 ** min(max(size, 0), 8) - 1 for size in range(-8, 17)], np.uint64)
 _LOWER_CASE = np.uint64(0x2020202020202020)
 _NAMELESS_TAG = np.uint64(0xFF << 56)
 _ONE, _NONE = np.uint64(1), np.uint64(0)
@@ -72,8 +74,19 @@ def parse_lines(
     first_field = field = salt_fields[look_up(salt, salts, salt_starts)]
     rows = features = valued = start = place = numbers = fault = nameless = 0
     state, filled, label, weight, scale = _HEAD, False, math.nan, 1.0, 1.0
-    for word in range(_find_word_ends(text, length, mark, bounds)):
-        stop = signed(bounds[word])
+    word, words = 0, _find_word_ends(text, length, mark, bounds)
+    while word < words:
+        if state == _BODY and scale == 1.0 and field != IGNORED:
+            if syntax == VW:
+                taken = _take_names(text, bounds, word, start, salt, keys, features)
+            else:
+                taken = _take_indices(text, bounds, word, start, salt, keys, features) if syntax == LIBSVM else 0
+            for feature in range(features, features + taken):
+                values[np.uint64(feature)], fields[np.uint64(feature)] = 1.0, field
+            word, features = word + taken, features + taken
+            start = signed(bounds[np.uint64(word - 1)]) + 1
+        stop = signed(bounds[np.uint64(word)])
+        word += 1
         ender = text[np.uint64(stop)]
         if start < stop and state != _REST:
             colon = _find(text, start, stop, _COLON)
@@ -176,6 +189,36 @@ def _find_word_ends(text: U8, length: int, mark: int, bounds: U32) -> int:
 
 
 @helper
+def _take_names(text: U8, bounds: U32, first: int, start: int, salt: np.uint64, keys: U64, features: int) -> int:
+    """The usual words have a loop of their own: short names without values, before a space. Gives their number."""
+    taken = 0
+    while True:
+        stop = signed(bounds[np.uint64(first + taken)])
+        size = np.uint64(stop - start)
+        plain = np.uint64(trailing_zeros(match_bytes(address(text) + start, _COLON))) > size
+        if not plain & (size - _ONE < np.uint64(16)) & (text[np.uint64(stop)] == _SPACE):
+            return taken
+        keys[np.uint64(features + taken)] = mix(_hash_short(_NONE, text, start, stop) ^ salt)
+        taken, start = taken + 1, stop + 1
+
+
+@helper
+def _take_indices(text: U8, bounds: U32, first: int, start: int, salt: np.uint64, keys: U64, features: int) -> int:
+    """Likewise for indices of up to eight digits with the value 1."""
+    taken = 0
+    while True:
+        stop = signed(bounds[np.uint64(first + taken)])
+        size = np.uint64(stop - 2 - start)
+        if size - _ONE >= np.uint64(8) or load_u64(address(text) + stop - 2) & np.uint64(0xFFFFFF) != _IS_ONE:
+            return taken
+        index, sound = parse_short_integer(load_u64(address(text) + start), size)
+        if not sound:
+            return taken
+        keys[np.uint64(features + taken)] = mix(np.uint64(signed(index)) ^ salt)
+        taken, start = taken + 1, stop + 1
+
+
+@helper
 def _find(text: U8, start: int, stop: int, byte: int) -> int:
     """The offset of the first such byte, or `stop`."""
     found = match_bytes(address(text) + start, byte)
@@ -187,13 +230,19 @@ def _find(text: U8, start: int, stop: int, byte: int) -> int:
 
 @helper
 def _hash(code: np.uint64, text: U8, start: int, stop: int) -> np.uint64:
-    """As for a cell's text. Up to 16 bytes take no branch, since the lengths of names cannot be predicted."""
-    code = mix(code) ^ load_u64(address(text) + start) & low_bytes(np.uint64(stop - start))
-    longer = mix(code) ^ load_u64(address(text) + start + 8) & low_bytes(np.uint64(max(stop - start - 8, 0)))
-    code ^= (code ^ longer) & np.uint64((start + 8 - stop) >> 63)
+    """As for a cell's text."""
+    code = _hash_short(code, text, start, stop)
     for at in range(start + 16, stop, 8):
         code = mix(code) ^ load_u64(address(text) + at) & low_bytes(np.uint64(stop - at))
     return code
+
+
+@helper
+def _hash_short(code: np.uint64, text: U8, start: int, stop: int) -> np.uint64:
+    """Of the first 16 bytes. There is no branch, since the lengths of names cannot be predicted."""
+    code = mix(code) ^ load_u64(address(text) + start) & _MASKS[np.uint64(min(stop - start, 16) + 8)]
+    longer = mix(code) ^ load_u64(address(text) + start + 8) & _MASKS[np.uint64(min(stop - start, 16))]
+    return code ^ (code ^ longer) & np.uint64((start + 8 - stop) >> 63)
 
 
 @helper
