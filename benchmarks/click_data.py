@@ -4,6 +4,7 @@ A line is built as a fixed-width row of bytes in which zero means "nothing here"
 """
 
 import string
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -115,12 +116,16 @@ def vw_lines(rows: Rows) -> np.ndarray:
     return join(spell(["-1 |", "1 |"])[rows.labels], *features, "\n")
 
 
+def feature_columns(rows: Rows) -> list[tuple[np.ndarray, int]]:
+    """Each column's values, and the number of its value 0 among all the features."""
+    columns = [count_bins(counts) for counts in rows.counts] + rows.ranks
+    return list(zip(columns, np.cumsum([1, *[COUNT_BINS] * len(rows.counts), *CARDINALITIES]), strict=False))
+
+
 def libsvm_lines(rows: Rows) -> np.ndarray:
     """Each column's values are numbered by frequency, which is the kindest order for the reader's cache."""
-    columns = [count_bins(counts) for counts in rows.counts] + rows.ranks
-    starts = np.cumsum([1, *[COUNT_BINS] * len(rows.counts), *CARDINALITIES])
     features = []
-    for values, start in zip(columns, starts, strict=False):
+    for values, start in feature_columns(rows):
         high, low = np.divmod(values + start, 10_000)
         digits = np.hstack([FOUR_DIGITS.take(high, axis=0), FOUR_DIGITS.take(low, axis=0)])
         digits *= (values + start)[:, None] >= 10 ** np.arange(7, -1, -1)
@@ -131,18 +136,32 @@ def libsvm_lines(rows: Rows) -> np.ndarray:
 FORMATS = {"tsv": tsv_lines, "vw": vw_lines, "libsvm": libsvm_lines}
 
 
+def draw_part(part: str) -> Iterator[Rows]:
+    rng = np.random.default_rng(list(ROWS).index(part))
+    return (draw_rows(rng, CHUNK_ROWS) for _ in range(ROWS[part] // CHUNK_ROWS))
+
+
+def numbered_rows(part: str) -> tuple[np.ndarray, np.ndarray]:
+    """The same rows in memory: a feature's number for each cell, blanks too, and the labels."""
+    numbers, labels = [], []
+    for rows in draw_part(part):
+        columns = [values + start + place for place, (values, start) in enumerate(feature_columns(rows), 1)]
+        numbers.append(np.stack(columns, axis=1, dtype=np.int32))
+        labels.append(rows.labels)
+    return np.concatenate(numbers), np.concatenate(labels, dtype=np.float32)
+
+
 def click_file(part: str, suffix: str) -> Path:
     """The path of one of ROWS in one of FORMATS, written on first use. Every format holds the same rows."""
     path = FOLDER / f"clicks-{part}.{suffix}"
     if not path.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
-        rng = np.random.default_rng(list(ROWS).index(part))
         partial = path.with_name(path.name + ".partial")
         with partial.open("wb") as file:
             if suffix == "tsv":
                 file.write("\t".join(NAMES).encode() + b"\n")
-            for _ in range(ROWS[part] // CHUNK_ROWS):
-                file.write(FORMATS[suffix](draw_rows(rng, CHUNK_ROWS)).tobytes().translate(None, b"\0"))
+            for rows in draw_part(part):
+                file.write(FORMATS[suffix](rows).tobytes().translate(None, b"\0"))
         partial.rename(path)
     return path
 

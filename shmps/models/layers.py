@@ -31,8 +31,8 @@ def gate_slopes(slopes: F32x2, units: F32x2, bias_gradient: F32) -> None:
 
 
 def slopes_of_inputs(slopes: Floats, matrix: Floats, out: Floats) -> Floats:
-    """`dot`, since `matmul` does without BLAS for a single output."""
-    return np.dot(slopes, matrix.T, out=out)
+    """For a single output `matmul` does without BLAS, and for more `dot` first clears `out`."""
+    return np.dot(slopes, matrix.T, out=out) if matrix.shape[1] == 1 else np.matmul(slopes, matrix.T, out=out)
 
 
 class Layers:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import fields, replace
 
 from shmps.checkpoints.folder import RunFolder
 from shmps.data import DataSettings, Schema
@@ -38,13 +38,19 @@ class Earlier(NamedTuple):
         hidden = tuple(map(str, network.hidden)) if network else ()
         self._check("factors", training.factors or factors, factors)
         self._check("hidden", training.hidden or hidden, hidden)
-        return msgspec.structs.replace(training, model=model, factors=factors, hidden=hidden)
+        return replace(training, model=model, factors=factors, hidden=hidden)
 
     def schema(self, data: DataSettings) -> Schema:
-        """A model's ids mean nothing under another."""
+        """A model's ids mean nothing under another. Rows may be weighed or skipped in a new way."""
         schema = Schema.from_json(self.about.schema)
+        settings = replace(
+            schema.settings,
+            weight=data.weight or schema.settings.weight,
+            skip_bad_rows=data.skip_bad_rows or schema.settings.skip_bad_rows,
+        )
+        schema = replace(schema, settings=settings, weight=data.weight or schema.weight)
         inferred = {"label": schema.label.name, "task": schema.label.task}
-        for field in msgspec.structs.fields(data):
+        for field in fields(data):
             if (given := getattr(data, field.name)) != field.default:
                 self._check(field.name, given, inferred.get(field.name, getattr(schema.settings, field.name)))
         return schema

@@ -151,13 +151,17 @@ def choose_network(
     rate = 0.4 / math.sqrt(width + 1)
     if not perceptron:
         rate = min(rate, 1.5 / (width + 1))  # the pairs of a row grow with the square of its features
+    damping, passes = 50 * noise, min(settings.epochs or 1, TYPICAL_EPOCHS)
+    if settings.epochs:
+        # Nothing ends the training before rare ids are learned by heart, and the linear part has yet to settle.
+        rate, damping = rate / 2, 5 * noise * plan.damping
     return NetworkPlan(
         width=hidden[0] if perceptron else settings.factors or FACTORS,
         hidden=hidden,
-        batch_size=settings.batch_size or min(max(rows // FEWEST_STEPS, 4 * SMALLEST_BATCH), largest),
+        batch_size=settings.batch_size or min(max(rows * passes // FEWEST_STEPS, 4 * SMALLEST_BATCH), largest),
         rate=haste * rate * (0.05 if plan.optimizer == "adam" else 1),
-        damping=50 * noise,
-        spread=(1.0 if perceptron else 0.2) / math.sqrt(width + 1),
+        damping=damping,
+        spread=1 / math.sqrt(width + 1) if perceptron else rate / 2,
         decay=1.2 * noise,
         layer_rate=haste * 0.001,
         grace=3 if small else 1,

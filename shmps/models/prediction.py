@@ -1,11 +1,13 @@
 """From a trained model and files to predictions and metrics. Files are streamed, and parsed and scored in threads."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import IO
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 import shmps
@@ -24,10 +26,12 @@ Path = str | os.PathLike[str]
 class Predictor:
     """A built-in model, from a run folder, whose job may still be running, or from a snapshot."""
 
-    def __init__(self, run: "Path | shmps.Snapshot") -> None:
+    def __init__(self, run: "Path | shmps.Snapshot", skip_bad_rows: bool = False) -> None:
         self.snapshot = shmps.attach(run) if isinstance(run, str | os.PathLike) else run
         about = About.from_json(self.snapshot.about, "the snapshot" if run is self.snapshot else str(run))
         self.schema = Schema.from_json(about.schema)
+        if skip_bad_rows:
+            self.schema = replace(self.schema, settings=replace(self.schema.settings, skip_bad_rows=True))
         self.model = about.make_model()
         self._dense = {name: self.snapshot[name] for name in self.model.dense_names}
         self._linear_only = not (self.model.network and self.snapshot.size(EMBEDDINGS).rows)
@@ -43,6 +47,7 @@ class Predictor:
         """The rows' predictions, in order, some thousands at a time."""
         with reopen_dataset(files, self.schema, labels=False) as data:
             yield from data.map(self.predict_batch)
+            sys.stderr.writelines(f"{line}\n" for line in data.report_skipped())
 
     def predict(self, files: Path | Sequence[Path]) -> NDArray[np.float64]:
         """For each row, the positive class's probability, the value, or a line of the classes' probabilities."""
@@ -66,6 +71,7 @@ class Predictor:
         with reopen_dataset(files, self.schema) as data:
             for parts in data.map(lambda batch: (self.predict_batch(batch), batch.labels.copy(), batch.weights.copy())):
                 metrics.add(*parts)
+            sys.stderr.writelines(f"{line}\n" for line in data.report_skipped())
         if not metrics.weight:
             raise InputError("there is nothing to evaluate: no row has a label and a weight above 0")
         return metrics.report()

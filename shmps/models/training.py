@@ -44,7 +44,7 @@ def train_model(
             print(line, file=sys.stderr)
 
     # Reading the sample needs kernels already, and all are quicker to compile together. A typo need not wait for them.
-    if all(os.path.exists(name) for path in training.train + training.valid for name in expand(path)):
+    if all(name == "-" or os.path.exists(name) for path in training.train + training.valid for name in expand(path)):
         tables, kernels = likely_needs()
         build([*KERNELS, *kernels, *job_kernels(tables, job)], say=say)
     with ExitStack() as stack:
@@ -52,7 +52,8 @@ def train_model(
         about = describe_run(training, job, train, valid, earlier)
         model = about.make_model()
         progress = stack.enter_context(closing(Progress(model.objective, train.rows, quiet)))
-        progress.say("\n".join([*train.schema.describe(), introduce(about, job, train)]))
+        skipped = [*train.report_skipped(), *(valid.report_skipped() if valid else ())]
+        progress.say("\n".join([*train.schema.describe(), *skipped, introduce(about, job, train)]))
         result = shmps.launch(
             fit,
             model.tables(),

@@ -2,13 +2,30 @@ import numpy as np
 import pytest
 from sklearn import metrics as reference
 
-from shmps.models.metrics import BinaryMetrics, RegressionMetrics
+from shmps.models.metrics import BinaryMetrics, MulticlassMetrics, RegressionMetrics
 
 
-def report(metrics, predictions, labels):
-    for part in np.array_split(np.arange(len(labels)), 7):
-        metrics.add(predictions[part], labels[part])
+def report(metrics, *columns):
+    for part in np.array_split(np.arange(len(columns[0])), 7):
+        metrics.add(*(column[part] for column in columns))
     return metrics.report()
+
+
+def test_weighted_metrics_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    exact, weights = rng.uniform(0.01, 0.99, 5000), rng.exponential(size=5000)
+    labels, probabilities = (rng.random(5000) < exact) * 1.0, exact.round(2)
+    found = report(BinaryMetrics(), probabilities, labels, weights)
+    assert found["auc"] == pytest.approx(reference.roc_auc_score(labels, probabilities, sample_weight=weights))
+    assert found["log_loss"] == pytest.approx(reference.log_loss(labels, probabilities, sample_weight=weights))
+    labels, probabilities = rng.integers(4, size=5000), rng.dirichlet(np.ones(4), 5000)
+    assert report(MulticlassMetrics(), probabilities, labels * 1.0, weights) == pytest.approx(
+        {
+            "rows": 5000,
+            "log_loss": reference.log_loss(labels, probabilities, sample_weight=weights),
+            "accuracy": reference.accuracy_score(labels, probabilities.argmax(1), sample_weight=weights),
+        }
+    )
 
 
 @pytest.mark.parametrize("digits", [1, 3, 15])

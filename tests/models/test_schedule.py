@@ -37,3 +37,10 @@ def test_a_loss_that_keeps_falling_still_ends():
 def test_a_few_held_out_rows_cannot_end_the_training_at_once():
     epochs = epochs_of([0.3, 0.4, 0.5, 0.6], rows=1000)
     assert sum(epoch.pace for epoch in epochs if epoch.refit) == 4
+
+
+@pytest.mark.parametrize(("network_loss", "kept"), [(0.3, True), (0.3999, False)])
+def test_a_network_follows_the_linear_part_and_is_refitted_only_for_a_clear_gain(network_loss, kept):
+    epochs = epochs_of([0.5, 0.4, 0.4, 0.4, 0.4, *[network_loss] * 6], rows=20_000, model="fm")
+    assert [epoch.linear_only for epoch in epochs if epoch.judged] == [True] * 5 + [False] * 6
+    assert any(epoch.refit and not epoch.linear_only for epoch in epochs) == kept

@@ -1,0 +1,52 @@
+"""FM and DeepFM with 16 factors on Criteo-shaped rows, with two workers.
+
+A rate is that of an epoch whose rows are already encoded, by each program's own clock. Log loss is on a separate test
+file: for FM after the same three epochs, for DeepFM (layers of 256 and 128, batches of 1,024) after one.
+"""
+
+import json
+import os
+import re
+import statistics
+import subprocess
+from pathlib import Path
+
+from benchmarks.click_data import ROWS, click_file, warm_click_file
+from benchmarks.clicks import SHMPS, fresh_folder
+from benchmarks.harness import Comparison, Figures, Trial, peer, run
+
+FM_EPOCHS = 3
+
+
+def train(part: str, *flags: str) -> tuple[list[float], float]:
+    """Each epoch's rows a second, and the test log loss."""
+    data = ["--train", warm_click_file(part, "tsv"), "--label", "label", "--factors", "16"]
+    with fresh_folder() as folder:
+        cache = {"SHMPS_CACHE_DIR": str(folder / "cache")}
+        command: list[str | Path] = [SHMPS, "launch", "--workers", "2", *data, *flags, "--out", folder / "run"]
+        log = subprocess.run(command, env=os.environ | cache, stderr=subprocess.PIPE, text=True, check=True).stderr
+        metrics = run([SHMPS, "evaluate", folder / "run", click_file("test", "tsv"), "--json"], **cache)
+    rates = [float(rate.replace(",", "")) for rate in re.findall(r"([\d,]+) rows/s$", log, re.MULTILINE)]
+    return rates, json.loads(metrics)["log_loss"]
+
+
+def fm(part: str) -> Figures:
+    rates, loss = train(part, "--model", "fm", "--epochs", str(FM_EPOCHS))
+    return {"rows/s": statistics.harmonic_mean(rates[1:]), "log loss": loss}
+
+
+def deepfm(part: str) -> Figures:
+    """Unlike the peer's, this epoch includes reading the text."""
+    (rate,), loss = train(part, "--model", "deepfm", "--hidden", "256,128", "--batch-size", "1024", "--epochs", "1")
+    return {"rows/s": rate, "log loss": loss}
+
+
+def comparisons(quick: bool) -> list[Comparison]:
+    found = []
+    for part in ["small"] if quick else ["small", "train"]:
+        xlearn = peer("xLearn", "xlearn_models.fm", part, FM_EPOCHS)
+        torch = peer("torch Hogwild", "torch_models.deepfm", part)
+        for name, measure, other, floor in (("fm", fm, xlearn, 1.5), ("deepfm", deepfm, torch, 2)):
+            case, ours = f"models/{name}/{ROWS[part]}", Trial(f"shmps, {name}", measure, (part,))
+            found += [Comparison(case, "rows/s", ours, other, floor, 3), Comparison(case, "log loss", ours, other, 1)]
+    return found
