@@ -11,6 +11,7 @@ from shmps.errors import InputError
 from shmps.tables.apply import boundary
 
 _ADVICE = "give each batches() its own rising number, as in batches(..., call=epoch), and resume again"
+_AHEAD = "loop over batches() itself, not over a list of it, or number the calls with call= if no batch was left"
 
 
 class Dealer:
@@ -18,20 +19,30 @@ class Dealer:
 
     A resumed function that leaves the numbers to the dealer must make all its calls again. One that counts its epochs
     in `state` does not, and would lose data. It is known by the `progress` that it makes after a call that was skipped.
+    So would one that lists a call's batches first. It is known by its steps, which all come after the last was dealt.
     """
 
     def __init__(
-        self, rank: int, count: int, seed: int, saved: dict[str, Any] | None, progress: Callable[[], object]
+        self,
+        rank: int,
+        count: int,
+        seed: int,
+        saved: dict[str, Any] | None,
+        progress: Callable[[], object],
+        steps: Callable[[], int],
     ) -> None:
         self._rank, self._count, self._seed, self._calls = rank, count, seed, 0
         self._calls_before: int = saved["calls"] if saved else 0
         self._dealt: dict[int, int] = dict(saved["dealt"]) if saved else {}  # by call, while it has more to deal
-        self._progress = progress
+        self._progress, self._steps = progress, steps
+        self._read_ahead: bool = saved.get("read_ahead", False) if saved else False
+        self._steps_if_read_ahead = range(0)  # at which some of the latest call's batches would still be unused
         self._progress_at_skip: object = None
 
     def position(self) -> dict[str, Any]:
         self._check_replay()
-        return {"calls": max(self._calls, self._calls_before), "dealt": dict(self._dealt)}
+        position = {"calls": max(self._calls, self._calls_before), "dealt": dict(self._dealt)}
+        return position | ({"read_ahead": True} if self._steps() in self._steps_if_read_ahead else {})
 
     def check_finished(self) -> None:
         self._check_replay()
@@ -57,12 +68,15 @@ class Dealer:
         number, self._calls = int(number), int(number) + 1
         if number >= self._calls_before:
             self._dealt[number] = 0
-        skipped = number not in self._dealt
+        skipped, self._steps_if_read_ahead = number not in self._dealt, range(0)
+        if self._read_ahead and call is None and self._calls == self._calls_before:
+            raise self._refusal(f"cannot resume: all batches were taken before the steps that used them; {_AHEAD}")
         self._progress_at_skip = self._progress() if skipped and call is None else None
         return iter(()) if skipped else self._deal(number, int(rows), int(size), int(epochs), shuffle)
 
     def _deal(self, call: int, rows: int, size: int, epochs: int, shuffle: bool) -> Iterator[NDArray[np.int64]]:
         per_epoch, order = -(-rows // size), np.arange(0)
+        steps_before = self._steps()
         try:
             for dealt in range(self._dealt[call], per_epoch * epochs):
                 epoch, batch = divmod(dealt, per_epoch)
@@ -72,5 +86,8 @@ class Dealer:
                 first, end = (start + boundary(length, self._count, self._rank + edge) for edge in (0, 1))
                 self._dealt[call] = dealt + 1
                 yield order[first:end] if shuffle else np.arange(first, end)
+            if self._steps() == steps_before and call >= self._calls_before:
+                # One step may follow any pass over the data, as in full-batch descent.
+                self._steps_if_read_ahead = range(steps_before + 2, steps_before + per_epoch * epochs)
         finally:
             del self._dealt[call]

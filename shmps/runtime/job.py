@@ -127,6 +127,8 @@ def start(
     # The command line starts its processes before it reads any data, and has no use for a copy of the weights.
     if payload.unpacking:
         raise InputError('a module launches a job as it is imported: put that under `if __name__ == "__main__":`')
+    if not (on_event is None or callable(on_event)):
+        raise InputError(f"on_event must be callable, not {type(on_event).__name__}")
     resolved, specs = JobSettings.checked(**settings).resolved(), check_tables(tables)
     launcher = Launcher(
         payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice, _wants_weights

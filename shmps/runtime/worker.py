@@ -47,7 +47,9 @@ class Worker:
         self.rank, self.count, self.seed = session.context.rank, session.plan.workers, session.plan.settings.seed
         self.steps, self.state = record.get("steps", 0), record.get("state", {})
         self._session, self._launcher, self._scheduler, self._record = session, launcher, scheduler, record
-        self._dealer = Dealer(self.rank, self.count, self.seed, record.get("batches"), self._progress)
+        self._dealer = Dealer(
+            self.rank, self.count, self.seed, record.get("batches"), self._progress, lambda: self.steps
+        )
         self._ports: dict[str, Port] = {
             name: (DensePort if storage.form.kind == "dense" else SparsePort)(session, name, number)
             for number, (name, storage) in enumerate(session.image.tables.items())

@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import psutil
@@ -263,3 +263,20 @@ def test_a_second_interrupt_does_not_wait(tmp_path):
         process.send_signal(signal.SIGINT)
         assert "stopped at once" in process.stderr.read()
     assert process.returncode == 130
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_batches_that_were_read_ahead_are_not_lost_in_silence(tmp_path, listed):
+    def train(worker):
+        for _ in range(6):
+            dealt = list(worker.batches(100, 10))
+            for rows in dealt if listed or not dealt else [np.concatenate(dealt)]:
+                if worker.steps == 5 and not (tmp_path / "died").exists():
+                    (tmp_path / "died").touch()
+                    os._exit(1)
+                worker.push("n", len(rows))
+                worker.step()
+
+    with pytest.raises(shmps.InputError, match="not over a list") if listed else nullcontext():
+        result = shmps.launch(train, {"n": shmps.Dense(())}, workers=1, restarts=1, checkpoint_every=2)
+        assert (result.restarts, result.snapshot["n"]) == (1, 600)
