@@ -116,7 +116,7 @@ def infer_columns(
         if name in crossed and name not in numeric and column.whole and not few and not column.thins_out():
             codes = True  # user:item means each user, not a range of them
         if len(column.values) <= 2 or not curve or (few and task != "regression"):
-            seems_constant = len(column.values) == 1 and coverage < 1  # then bins cannot tell other values from it
+            seems_constant = len(column.values) == 1  # then bins cannot tell the values of later rows from it
             return Column(name, "bins", _edges(column, count, few), codes or seems_constant)
         return Column(name, "curve", tuple(column.values[_knots(column, count, few)].tolist()), codes)
 

@@ -14,8 +14,14 @@ from shmps.data.schema import Column
 from shmps.errors import InputError
 
 _GLANCE, _CLOSER_LOOK = 12, 500  # cells
-_LIKE_A_DATE = re.compile(r"\d.*[-/., ].*\d\d|^(19|20)\d{6}(T|$)|^\d+[A-Za-z]{3}\d\d")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+_LIKE_A_DATE = re.compile(  # spares other tables the compiling of the real parser
+    rf"\d[-/. ]+\d+[-/. ]+\d|^(19|20)\d{{6}}(T|$)|\b{_MONTH}[a-z]*\W+\d|^\d\d?{_MONTH}(\d\d|19\d\d|20\d\d)\b",
+    re.IGNORECASE,
+)
 _SEPARATOR = re.compile(f"[|;,{JOINER}]")
+_LIST_MARKS = "|;[" + JOINER
+_LIST_MARK = re.compile(f"[{re.escape(_LIST_MARKS)}]")
 _WRAPPING = " \"'[]{}"
 
 
@@ -38,15 +44,20 @@ def holds_dates(sample: Sample, column: int) -> bool:
 def date_parts(name: str, seconds: NDArray[np.float64], taken: Collection[str]) -> list[Column]:
     """Even parts that the sample does not vary, since tomorrow's log will."""
     timed = (seconds[np.isfinite(seconds)] % 86_400).any()
-    parts = [Column(f"{name}.{kind}", kind, of=(name,)) for kind in ("day", "weekday", "month", "hour")]  # type: ignore[arg-type]
+    parts = [Column(f"{name}.{kind}", kind, of=(name,)) for kind in ("day", "weekday", "month", "hour")]
     return [part for part in parts[: 3 + bool(timed)] if part.name not in taken]
+
+
+def may_hold_lists(sample: Sample) -> bool:
+    texts = (part.cells.text[: part.cells.length].tobytes() for part in sample.parts)
+    return any(mark in text for text in texts for mark in _LIST_MARKS.encode())
 
 
 def find_list(name: str, sample: Sample, column: int, declared: bool) -> Column | None:
     """Unless declared, a list has bars, semicolons or brackets, and values that recur in different cells."""
     if not declared and np.isfinite(sample.numbers[column]).mean() > 0.9:
         return None
-    if not declared and not re.search(f"[|;[{JOINER}]", "".join(sample.texts(column, 4 * _GLANCE))):
+    if not declared and not _LIST_MARK.search("".join(sample.texts(column, 4 * _GLANCE))):
         return None
     texts = sample.texts(column, _CLOSER_LOOK)
     bracketed = 2 * sum(text[:1] + text[-1:] == "[]" for text in texts) > len(texts)

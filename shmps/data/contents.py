@@ -10,7 +10,7 @@ from contextlib import suppress
 from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from shmps.cache.entries import Entry
-from shmps.data.files import Source
+from shmps.data.files import Source, Text
 from shmps.linux import usable_cpus
 
 _SECTION_BYTES = 32 << 20  # part of what a digest means, and runs store digests
@@ -26,10 +26,12 @@ class Contents:
     def __init__(self, sources: Sequence[Source]) -> None:
         self._sources, self._started, self._buffers = sources, time.time(), threading.local()
         self._pool = ThreadPoolExecutor(min(usable_cpus(), _MOST_THREADS))
+        self._quoted: set[str] = set()
         self._digests = [_recall(source) for source in sources]
         unknown = [number for number, digest in enumerate(self._digests) if not digest]
         self._sections = {number: self._start(sources[number]) for number in unknown}
         self._unknown_bytes = sum(sources[number].size for number in unknown)
+        self._searched = {sources[number].path for number in unknown}
         self._lock = threading.Lock()
 
     @property
@@ -45,6 +47,11 @@ class Contents:
             self._sections = {}
         return self._digests
 
+    def rules_out_quotes(self, text: Text) -> bool:
+        """Hashing looks for quotes on the way, which spares a second reading of a large file."""
+        self.digests()
+        return text.path in self._searched and text.path not in self._quoted
+
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
@@ -59,6 +66,8 @@ class Contents:
             chunk = self._buffers.own[: stop - offset]
             text.read_into(chunk, offset)
             digest.update(chunk)
+            if chunk.obj.find(b'"', 0, len(chunk)) >= 0:
+                self._quoted.add(source.path)
         return digest.digest()
 
     def _remember(self, source: Source, digest: str) -> None:

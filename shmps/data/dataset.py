@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import accumulate
@@ -16,8 +16,7 @@ from shmps.data.batch import Batch
 from shmps.data.features import place_numbers, read_values
 from shmps.data.files import Source
 from shmps.data.merge import merge_ids, merge_ragged
-from shmps.data.pieces import Table
-from shmps.data.readers import AnyRows, make_batcher, make_encoder, make_rows
+from shmps.data.readers import AnyRows, AnyTable, make_batcher, make_encoder, make_rows
 from shmps.data.ready import Makers, Shelf
 from shmps.data.schema import Schema
 from shmps.data.skipped import Skipped
@@ -47,7 +46,7 @@ class Dataset:
 
     def __init__(
         self,
-        tables: list[Table],
+        tables: Sequence[AnyTable],
         schema: Schema,
         labels: bool,
         sources: list[Source],
@@ -75,7 +74,7 @@ class Dataset:
     def close(self) -> None:
         self._resources.close()
 
-    def find_piece(self, piece: int) -> tuple[Table, int]:
+    def find_piece(self, piece: int) -> tuple[AnyTable, int]:
         """The table that holds a piece of the dataset, and the piece's number there."""
         number = bisect_right(self._first_pieces, piece) - 1
         return self.tables[number], piece - self._first_pieces[number]
@@ -115,7 +114,7 @@ class Dataset:
         """`function` of each batch, in file order. Several threads parse and call it at once."""
         local = threading.local()
 
-        def call(span: tuple[Table, int, int]) -> tuple[list[Result], Skipped]:
+        def call(span: tuple[AnyTable, int, int]) -> tuple[list[Result], Skipped]:
             if not hasattr(local, "read"):
                 local.rows = make_rows(self.schema)
                 local.read = self._span_reader(local.rows)
@@ -138,7 +137,7 @@ class Dataset:
         done = f"skipped {rows}" if self.labels else f"predicted {rows} as if what could not be read were missing"
         return [f"{done}, such as {self._skipped.first()}"]
 
-    def _spans(self) -> list[tuple[Table, int, int]]:
+    def _spans(self) -> list[tuple[AnyTable, int, int]]:
         """Runs of consecutive pieces, each worth a batch."""
         spans = []
         for table in self.tables:
@@ -146,10 +145,10 @@ class Dataset:
             spans += [(table, piece, min(step, table.pieces - piece)) for piece in range(0, table.pieces, step)]
         return spans
 
-    def _span_reader(self, rows: AnyRows) -> Callable[[tuple[Table, int, int]], Batch]:
+    def _span_reader(self, rows: AnyRows) -> Callable[[tuple[AnyTable, int, int]], Batch]:
         encoder, batcher = make_encoder(self.schema, self.labels), make_batcher(self.schema, self.labels)
 
-        def read(span: tuple[Table, int, int]) -> Batch:
+        def read(span: tuple[AnyTable, int, int]) -> Batch:
             rows.clear()
             encoder.append(rows, *span)
             return batcher.gather(rows, np.arange(rows.count))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from shmps.data.columns import infer_columns, is_numeric
-from shmps.data.compound import date_parts, find_list, holds_dates, make_crosses, split_cross
+from shmps.data.compound import date_parts, find_list, holds_dates, make_crosses, may_hold_lists, split_cross
 from shmps.data.date_order import read_in_order, settle_orders
 from shmps.data.dialect import MAX_COLUMNS, find_name, fold
 from shmps.data.labels import show
@@ -79,14 +79,14 @@ def infer_schema(tables: list[Table], settings: DataSettings, scale_from: int) -
 
 
 def _find_dates_and_lists(roles: _Roles, sample: Sample) -> tuple[dict[str, int], dict[str, Column]]:
-    dates, lists = {}, {}
+    dates, lists, marked = {}, {}, may_hold_lists(sample)
     for number, name in enumerate(roles.features):
         declared = name in roles.lists
         if not declared and (name in roles.categorical or name in roles.numeric):
             continue
         if not declared and holds_dates(sample, number):
             dates[name] = number
-        elif column := find_list(name, sample, number, declared):
+        elif (declared or marked) and (column := find_list(name, sample, number, declared)):
             lists[name] = column
     return dates, lists
 

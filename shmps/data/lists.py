@@ -27,8 +27,9 @@ def spread_lists(
     fields: U16,
     ends: I64,
 ) -> None:
-    """Write each row's fixed `keys`, and then its lists. A line of `plan` is: position, field, salt, one more separator.
+    """Write each row's fixed `keys`, and then its lists.
 
+    A line of `plan` is: position, field, salt, one more separator.
     Each of a list's n values has the value 1 / sqrt(n), so that long lists do not drown the other columns.
     """
     used = 0

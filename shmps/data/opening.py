@@ -3,7 +3,7 @@
 import importlib.util
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,7 @@ from shmps.data.lines.layout import Format
 from shmps.data.lines.recognition import recognise
 from shmps.data.pieces import Table, divide, read_dialect
 from shmps.data.positions import find_columns, lacks_label
-from shmps.data.readers import special_kernels
+from shmps.data.readers import AnyTable, special_kernels
 from shmps.data.schema import Schema
 from shmps.data.settings import DataSettings
 from shmps.data.spool import Spool, is_packed
@@ -99,14 +99,14 @@ class _Opening:
     def _unpack(self, spool: Spool) -> list[Text]:
         return list(map_in_order(lambda source: spool.open(source, self._settings), self._sources, self._threads))
 
-    def _examine(self, texts: list[Text]) -> tuple[list[Table], Schema]:
+    def _examine(self, texts: list[Text]) -> tuple[Sequence[AnyTable], Schema]:
         from shmps.data.infer import infer_schema
 
         if format := self._line_format(texts):
             from shmps.data.lines.opening import examine
 
             return examine(texts, format, self._settings, self._schema, self._labels)
-        tables = _divide_all(texts, self._settings, self._schema, self._labels, self._threads)
+        tables = _divide_all(texts, self._settings, self._schema, self._labels, self._threads, self._known_unquoted)
         if self._labels and not any(table.rows for table in tables):
             raise InputError(f"{texts[0].name} has no rows")
         tables, schema = (
@@ -117,6 +117,9 @@ class _Opening:
             positions = [[columns[field] for field in dates] for columns in found]
             tables = settle_orders(tables, positions, schema.date_order, forced=False)
         return tables, schema
+
+    def _known_unquoted(self, text: Text) -> bool:
+        return self._caching != "off" and self._contents.rules_out_quotes(text)
 
     def _line_format(self, texts: list[Text]) -> Format | None:
         return recognise(texts, self._settings, self._schema)
@@ -165,7 +168,7 @@ class _Opening:
 
         return list(map_in_order(get, range(len(self._sources)), self._threads))
 
-    def _recall_or_examine(self, texts: list[Text]) -> tuple[list[Table], Schema]:
+    def _recall_or_examine(self, texts: list[Text]) -> tuple[Sequence[AnyTable], Schema]:
         """Large files that are new to the cache are examined while they are hashed."""
         if self._line_format(texts):  # these need no scan
             return self._examine(texts)
@@ -224,7 +227,12 @@ def _most_piece_bytes(texts: list[Text]) -> int:
 
 
 def _divide_all(
-    texts: list[Text], settings: DataSettings, schema: Schema | None, labels: bool, threads: int
+    texts: list[Text],
+    settings: DataSettings,
+    schema: Schema | None,
+    labels: bool,
+    threads: int,
+    known_unquoted: Callable[[Text], bool],
 ) -> list[Table]:
     from shmps.data.infer import LABEL_NAMES
 
@@ -239,6 +247,6 @@ def _divide_all(
         text, dialect = file
         unlabelled = not labels and schema is not None and lacks_label(dialect.names, schema, settings.no_header)
         piece_bytes = min(int(_PIECE_ROWS * dialect.row_bytes), most_bytes)
-        return divide(text, dialect, unlabelled or text.columns is not None, piece_bytes)
+        return divide(text, dialect, unlabelled or text.columns is not None, piece_bytes, known_unquoted)
 
     return list(map_in_order(divide_one, zip(texts, dialects, strict=True), threads))

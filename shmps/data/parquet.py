@@ -13,7 +13,7 @@ from shmps.data.threads import map_in_order
 from shmps.errors import InputError
 from shmps.linux import usable_cpus
 
-_CELLS_AT_ONCE = 1 << 19
+_CELLS_AT_ONCE = 1 << 20
 _OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
 _BARE_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096, quoting_style="none")
 
@@ -21,13 +21,13 @@ _BARE_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096, 
 def write_as_text(text: Text, target: IO[bytes]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Write the rows with commas between their cells. Return the names of the columns written, and of the others.
 
-    Records and lists of fractions have no text form. They are left out, as is the index that pandas saves.
+    Records and lists of floats or bytes have no text form. They are left out, as is the index that pandas saves.
     """
     try:
         with pa.OSFile(text.path) as source:
             file = pyarrow.parquet.ParquetFile(_window(source, text), buffer_size=1 << 16, pre_buffer=False)
             names = [field.name for field in file.schema_arrow if _is_plain(field)]
-            batches = file.iter_batches(max(_CELLS_AT_ONCE // max(len(names), 1), 1), columns=names, use_threads=False)
+            batches = file.iter_batches(max(_CELLS_AT_ONCE // max(len(names), 1), 1), columns=names, use_threads=True)
             for lines in map_in_order(to_text, batches, usable_cpus()):
                 target.write(lines)
     except (pa.ArrowException, OSError) as error:

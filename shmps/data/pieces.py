@@ -1,5 +1,6 @@
 """A file divided into pieces of whole rows, which can be read in any order by any worker."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -80,12 +81,18 @@ def read_dialect(text: Text, settings: DataSettings, expected: list[str], usual:
     return sniff(bytes(head), len(head) == text.size, text.name, settings, expected, usual)
 
 
-def divide(text: Text, dialect: Dialect, keep_empty: bool, piece_bytes: int) -> Table:
+def divide(
+    text: Text,
+    dialect: Dialect,
+    keep_empty: bool,
+    piece_bytes: int,
+    known_unquoted: Callable[[Text], bool] = lambda _: False,
+) -> Table:
     if text.size > _ALWAYS_SCANNED_BYTES:
         step = (text.size - dialect.start) // _PROBES
         probes = b"".join(text.read(dialect.start + probe * step, _PROBE_BYTES) for probe in range(_PROBES))
         lines = probes.count(ord(dialect.newline))
-        if b'"' not in probes and lines > _PROBES and not _has_quote(text, dialect.start):
+        if b'"' not in probes and lines > _PROBES and (known_unquoted(text) or not _has_quote(text, dialect.start)):
             return Table(text, dialect, keep_empty, piece_bytes, None, text.size * lines // len(probes))
     return _scan(text, dialect, keep_empty, piece_bytes)
 

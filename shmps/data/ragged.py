@@ -24,6 +24,8 @@ class Room(NamedTuple):
 class RaggedRows:
     """A growing pool of rows."""
 
+    all: Room
+
     def __init__(self) -> None:
         self.count = self.features = 0
         self.skipped = Skipped()
@@ -37,8 +39,9 @@ class RaggedRows:
     def reserve(self, rows: int, features: int) -> Room:
         """Room for this much more, of which `commit` then keeps some rows."""
         used, wanted = self._used(), [features] * 3 + [rows] * 3
-        self.all = Room(*(_grown(*each) for each in zip(self.all, used, wanted, strict=True)))
-        room = Room(*(array[at : at + more] for array, at, more in zip(self.all, used, wanted, strict=True)))
+        arrays = list(map(_grown, self._arrays(), used, wanted))
+        self.all = Room(*arrays)
+        room = Room(*(array[at : at + more] for array, at, more in zip(arrays, used, wanted, strict=True)))
         room.weights[:] = 1
         return room
 
@@ -49,12 +52,15 @@ class RaggedRows:
             self.features = int(self.all.ends[self.count - 1])
 
     def flat(self) -> list[NDArray[Any]]:
-        return [array[:used] for array, used in zip(self.all, self._used(), strict=True)]
+        return [array[:used] for array, used in zip(self._arrays(), self._used(), strict=True)]
 
     def adopt(self, *arrays: NDArray[Any]) -> None:
         """The inverse of `flat`, without a copy."""
         self.all = Room(*arrays)
         self.count, self.features = len(self.all.ends), len(self.all.ids)
+
+    def _arrays(self) -> tuple[NDArray[Any], ...]:
+        return self.all
 
     def _used(self) -> list[int]:
         return [self.features] * 3 + [self.count] * 3

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from shmps.data.batch import Batch
 from shmps.data.dates import read_dates
 from shmps.data.encoder import Encoder
+from shmps.data.lines.table import LineTable
 from shmps.data.lists import spread_lists
 from shmps.data.pieces import Table
 from shmps.data.ragged import RaggedBatcher, RaggedRows
@@ -16,10 +17,11 @@ from shmps.data.schema import Schema
 from shmps.kernels import Kernel
 
 AnyRows = Rows | RaggedRows
+AnyTable = Table | LineTable
 
 
 class AnyEncoder(Protocol):
-    def append(self, rows: Any, table: Table, piece: int, pieces: int = 1) -> None: ...
+    def append(self, rows: Any, table: Any, piece: int, pieces: int = 1) -> None: ...
 
 
 class AnyBatcher(Protocol):
@@ -28,11 +30,8 @@ class AnyBatcher(Protocol):
 
 def special_kernels(schema: Schema) -> list[Kernel[Any, Any]]:
     """Those that few tables need. They are slow to compile, so other jobs do without."""
-    needs = {
-        read_dates: any(column.dates for column in schema.columns),
-        spread_lists: any(column.kind == "list" for column in schema.columns),
-    }
-    return [kernel for kernel, needed in needs.items() if needed]
+    kernels: list[Kernel[Any, Any]] = [read_dates] if any(column.dates for column in schema.columns) else []
+    return kernels + [spread_lists] * any(column.kind == "list" for column in schema.columns)
 
 
 def make_encoder(schema: Schema, labels: bool) -> AnyEncoder:

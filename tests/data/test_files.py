@@ -171,15 +171,16 @@ def test_a_missing_file_is_named():
         open_dataset("nowhere.csv", DataSettings())
 
 
+@pytest.mark.parametrize("caching", ["off", "use"])
 @pytest.mark.parametrize(
     "cell",
     ["1000", '"' + "first, second\nthird\n" * 3000 + '"', '"' + "pasted,7\n" * 9000 + '"'],
     ids=["no quotes", "prose", "lines like rows"],
 )
-def test_a_large_file_keeps_every_row_wherever_it_is_divided(write, cell):
+def test_a_large_file_keeps_every_row_wherever_it_is_divided(write, cell, caching):
     lines = [f"{'x' * 60},{number}\n" for number in range(140_000)]
     lines[1000] = f"{cell},1000\n"
-    dataset = open_dataset(write("a,y\n" + "".join(lines)), DataSettings())
+    dataset = open_dataset(write("a,y\n" + "".join(lines)), DataSettings(), caching=caching)
     labels = np.concatenate(list(dataset.map(lambda batch: batch.labels.copy(), threads=3)))
     assert np.array_equal(labels, np.arange(140_000))
 
