@@ -19,7 +19,7 @@ from shmps.data.dialect import find_name
 from shmps.data.schema import Schema
 from shmps.data.spool import Spool
 from shmps.errors import InputError
-from shmps.estimators.frames import as_column, as_table, has_names
+from shmps.estimators.frames import as_column, as_table
 from shmps.estimators.matrices import as_matrix, write_libsvm
 from shmps.estimators.run import HeldRun
 from shmps.estimators.scoring import Floats, Scorer
@@ -129,11 +129,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _score(self, X: Any) -> Floats:
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        schema = self._scorer.schema
-        if not schema.lines and has_names(X) and schema.settings.no_header:
-            X = np.asarray(X, object)
         data = self._prepare(X, going_on=True)
-        return self._scorer.score_matrix(data) if schema.lines else self._scorer.score_table(data)
+        return self._scorer.score_matrix(data) if sparse.issparse(data) else self._scorer.score_table(data)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_run" in vars(self)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shmps.data.dialect import MAX_ROW_BYTES
+from shmps.data.dialect import MAX_ROW_BYTES, fold
 from shmps.data.features import mix
 from shmps.data.files import Text
 from shmps.data.lines.lines import UNNAMED, salts_of
@@ -45,10 +45,14 @@ class Scorer:
     def __init__(self, predictor: Predictor) -> None:
         self.predictor, self.schema = predictor, predictor.schema
         self._own = _Buffers(self.schema)
+        self._wanted = {fold(column.name) for column in self.schema.inputs}
         if self.schema.lines:
             self._scaler, self._salt = Scaler(self.schema.lines.scales), salts_of("libsvm", [UNNAMED])
 
     def score_table(self, table: Any) -> Floats:
+        used = [position for position, name in enumerate(table.column_names) if fold(name) in self._wanted]
+        if len(self._wanted) <= len(used) < table.num_columns:  # with fewer, the encoder names what is missing
+            table = table.select(used)
         step = max(_BYTES_AT_ONCE * len(table) // max(table.get_total_buffer_size(), 1), 1)
         step = min(max(step, 256), _BYTES_AT_ONCE // 4 // table.num_columns + 1)
         return self._join(self._score_records, [batch for batch in table.to_batches(step) if batch.num_rows])

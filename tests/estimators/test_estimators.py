@@ -46,7 +46,7 @@ def test_a_classifier_comes_close_to_the_true_chances(orders, fitted):
 def test_every_form_of_the_rows_gives_the_same_predictions(orders, fitted, tmp_path):
     frame, expected = orders[0], fitted.predict_proba(orders[0])
     retyped = frame.astype({"shop": "category", "size": float, "price": object})[["size", "price", "shop"]]
-    for other in (retyped.assign(extra=1), pl.from_pandas(frame), frame.to_numpy(), frame.to_numpy().tolist()):
+    for other in (retyped.assign(extra=[{"a": 1}] * 2000), pl.from_pandas(frame), frame.to_numpy(), frame.to_numpy().tolist()):
         np.testing.assert_array_equal(fitted.predict_proba(other), expected)
     fitted.save(tmp_path / "run")
     frame.to_csv(tmp_path / "rows.csv", index=False)
