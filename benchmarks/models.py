@@ -1,43 +1,59 @@
 """FM and DeepFM with 16 factors on Criteo-shaped rows, with two workers.
 
-A rate is that of an epoch whose rows are already encoded, by each program's own clock. Log loss is on a separate test
+A rate is that of an epoch, by each program's own clock. Log loss is on a separate test
 file: for FM after the same three epochs, for DeepFM (layers of 256 and 128, batches of 1,024) after one.
 """
 
+import functools
 import json
 import os
 import re
 import statistics
 import subprocess
+import tempfile
 from pathlib import Path
 
-from benchmarks.click_data import ROWS, click_file, warm_click_file
-from benchmarks.clicks import SHMPS, fresh_folder
+from benchmarks.click_data import FOLDER, ROWS, click_file, warm_click_file
+from benchmarks.clicks import KERNEL_CACHE, SHMPS, fresh_folder
 from benchmarks.harness import Comparison, Figures, Trial, peer, run
 
 FM_EPOCHS = 3
 
 
-def train(part: str, *flags: str) -> tuple[list[float], float]:
+def launch(train: Path, flags: tuple[str, ...], out: Path, cache: Path) -> str:
+    """What it wrote to standard error."""
+    command = [str(SHMPS), "launch", "--workers", "2", "--train", str(train), "--out", str(out), *flags]
+    environment = os.environ | {"SHMPS_CACHE_DIR": str(cache)}
+    return subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True, check=True).stderr
+
+
+@functools.cache
+def compile_kernels(model: str) -> None:
+    with tempfile.TemporaryDirectory(dir=FOLDER) as folder:
+        few_rows = Path(folder, "rows.csv")
+        few_rows.write_text("colour,label\nred,1\nblue,0\n")
+        launch(few_rows, ("--model", model, "--epochs", "1"), Path(folder, "run"), KERNEL_CACHE)
+
+
+def train(part: str, model: str, *flags: str) -> tuple[list[float], float]:
     """Each epoch's rows a second, and the test log loss."""
-    data = ["--train", warm_click_file(part, "tsv"), "--label", "label", "--factors", "16"]
+    compile_kernels(model)
     with fresh_folder() as folder:
-        cache = {"SHMPS_CACHE_DIR": str(folder / "cache")}
-        command: list[str | Path] = [SHMPS, "launch", "--workers", "2", *data, *flags, "--out", folder / "run"]
-        log = subprocess.run(command, env=os.environ | cache, stderr=subprocess.PIPE, text=True, check=True).stderr
-        metrics = run([SHMPS, "evaluate", folder / "run", click_file("test", "tsv"), "--json"], **cache)
+        out, cache = folder / "run", folder / "cache"
+        log = launch(warm_click_file(part, "tsv"), ("--model", model, "--factors", "16", *flags), out, cache)
+        metrics = run([SHMPS, "evaluate", out, click_file("test", "tsv"), "--json"], SHMPS_CACHE_DIR=str(cache))
     rates = [float(rate.replace(",", "")) for rate in re.findall(r"([\d,]+) rows/s$", log, re.MULTILINE)]
     return rates, json.loads(metrics)["log_loss"]
 
 
 def fm(part: str) -> Figures:
-    rates, loss = train(part, "--model", "fm", "--epochs", str(FM_EPOCHS))
+    rates, loss = train(part, "fm", "--epochs", str(FM_EPOCHS))
     return {"rows/s": statistics.harmonic_mean(rates[1:]), "log loss": loss}
 
 
 def deepfm(part: str) -> Figures:
     """Unlike the peer's, this epoch includes reading the text."""
-    (rate,), loss = train(part, "--model", "deepfm", "--hidden", "256,128", "--batch-size", "1024", "--epochs", "1")
+    (rate,), loss = train(part, "deepfm", "--hidden", "256,128", "--batch-size", "1024", "--epochs", "1")
     return {"rows/s": rate, "log loss": loss}
 
 

@@ -41,7 +41,7 @@ class Metrics:
 
 
 def _log_losses(likelihoods: Numbers) -> Numbers:
-    return -np.log(likelihoods.clip(EPSILON, 1 - EPSILON))
+    return np.negative(np.log(likelihoods.clip(EPSILON, 1 - EPSILON)))
 
 
 class MulticlassMetrics(Metrics):
