@@ -1,7 +1,8 @@
 """FM and DeepFM with 16 factors on Criteo-shaped rows, with two workers.
 
-A rate is that of an epoch, by each program's own clock. Log loss is on a separate test
-file: for FM after the same three epochs, for DeepFM (layers of 256 and 128, batches of 1,024) after one.
+A rate is that of the epochs after the first, by each program's own clock. shmps's first epoch also reads the text and
+creates the rows of its tables, which the peer's does not. Log loss is on a separate test file, after three epochs of FM
+or two of DeepFM (layers of 256 and 128, batches of 1,024).
 """
 
 import functools
@@ -17,7 +18,7 @@ from benchmarks.click_data import FOLDER, ROWS, click_file, warm_click_file
 from benchmarks.clicks import KERNEL_CACHE, SHMPS, fresh_folder
 from benchmarks.harness import Comparison, Figures, Trial, peer, run
 
-FM_EPOCHS = 3
+FM_EPOCHS, DEEPFM_EPOCHS = 3, 2
 
 
 def launch(train: Path, flags: tuple[str, ...], out: Path, cache: Path) -> str:
@@ -52,17 +53,17 @@ def fm(part: str) -> Figures:
 
 
 def deepfm(part: str) -> Figures:
-    """Unlike the peer's, this epoch includes reading the text."""
-    (rate,), loss = train(part, "deepfm", "--hidden", "256,128", "--batch-size", "1024", "--epochs", "1")
-    return {"rows/s": rate, "log loss": loss}
+    rates, loss = train(part, "deepfm", "--hidden", "256,128", "--batch-size", "1024", "--epochs", str(DEEPFM_EPOCHS))
+    return {"rows/s": rates[-1], "first epoch's rows/s": rates[0], "log loss": loss}
 
 
 def comparisons(quick: bool) -> list[Comparison]:
     found = []
     for part in ["small"] if quick else ["small", "train"]:
         xlearn = peer("xLearn", "xlearn_models.fm", part, FM_EPOCHS)
-        torch = peer("torch Hogwild", "torch_models.deepfm", part)
+        torch = peer("torch Hogwild", "torch_models.deepfm", part, DEEPFM_EPOCHS)
         for name, measure, other, floor in (("fm", fm, xlearn, 1.5), ("deepfm", deepfm, torch, 2)):
             case, ours = f"models/{name}/{ROWS[part]}", Trial(f"shmps, {name}", measure, (part,))
             found += [Comparison(case, "rows/s", ours, other, floor, 3), Comparison(case, "log loss", ours, other, 1)]
+        found.append(Comparison(case, "first epoch's rows/s", ours, other))
     return found

@@ -17,7 +17,7 @@ from benchmarks.harness import Figures
 from benchmarks.peers.pair import PROCESSES
 
 FACTORS, BATCH = 16, 1024
-RATE, DAMPING, LAYER_RATE = 0.05, 10.0, 0.001
+RATE, DAMPING, LAYER_RATE = 0.1, 100.0, 0.001
 
 
 class DeepFM(torch.nn.Module):
@@ -36,9 +36,23 @@ def look_up(table: torch.Tensor, places: torch.Tensor) -> tuple[torch.Tensor, to
     return table[:, 0].contiguous()[places], embedding(places, table[:, 1:].contiguous())
 
 
-def train(rank: int, model: DeepFM, table: torch.Tensor, squares: torch.Tensor, rows: tuple[torch.Tensor, ...]) -> None:
+def work(rank: int, model: DeepFM, seconds: torch.Tensor, *tensors: torch.Tensor) -> None:
     os.sched_setaffinity(0, [sorted(os.sched_getaffinity(0))[rank]])
     optimizer = torch.optim.Adam(model.parameters(), LAYER_RATE, fused=True)
+    for epoch in range(len(seconds)):
+        start = time.monotonic()
+        train(rank, model, optimizer, *tensors)
+        seconds[epoch, rank] = time.monotonic() - start
+
+
+def train(
+    rank: int,
+    model: DeepFM,
+    optimizer: torch.optim.Adam,
+    table: torch.Tensor,
+    squares: torch.Tensor,
+    *rows: torch.Tensor,
+) -> None:
     for ids, labels in list(zip(*(each.split(BATCH) for each in rows), strict=True))[rank::PROCESSES]:
         distinct, places = ids.unique(return_inverse=True, sorted=False)
         distinct = distinct.long()
@@ -55,8 +69,8 @@ def train(rank: int, model: DeepFM, table: torch.Tensor, squares: torch.Tensor, 
         table.index_add_(0, distinct, gradient.div_(grown.sqrt_()).mul_(-RATE))
 
 
-def deepfm(part: str) -> Figures:
-    """One epoch, without the time to read the rows or to make the table."""
+def deepfm(part: str, epochs: int) -> Figures:
+    """Its first epoch too leaves out reading the rows and making the table."""
     torch.manual_seed(0)
     (ids, labels), (test_ids, test_labels) = numbered_rows(part), numbered_rows("test")
     seen = np.zeros(max(ids.max(), test_ids.max()) + 1, np.bool_)
@@ -68,16 +82,17 @@ def deepfm(part: str) -> Figures:
     torch.optim.Adam(model.parameters())  # the first one imports for a second
     rows = torch.from_numpy(numbers[ids]), torch.from_numpy(labels)
     context = multiprocessing.get_context("fork")
-    processes = [context.Process(target=train, args=(rank, model, table, squares, rows)) for rank in range(PROCESSES)]
-    start = time.monotonic()
+    seconds = torch.zeros(epochs, PROCESSES).share_memory_()
+    arguments = model, seconds, table, squares, *rows
+    processes = [context.Process(target=work, args=(rank, *arguments)) for rank in range(PROCESSES)]
     for process in processes:
         process.start()
     for process in processes:
         process.join()
         assert process.exitcode == 0
-    seconds = time.monotonic() - start
     with torch.no_grad():
         found = (table[places] for places in torch.from_numpy(numbers[test_ids]).split(BATCH))
         scores = torch.cat([model(each[..., 0], each[..., 1:]) for each in found])
     loss = binary_cross_entropy_with_logits(scores, torch.from_numpy(test_labels))
-    return {"rows/s": ROWS[part] / seconds, "log loss": float(loss)}
+    first, *_, last = (ROWS[part] / seconds.mean(1)).tolist()
+    return {"rows/s": last, "first epoch's rows/s": first, "log loss": float(loss)}

@@ -22,7 +22,7 @@ model = xlearn.create_fm()
 model.setTrain(sys.argv[1])
 model.setValidate(sys.argv[2])
 model.disableEarlyStop()
-settings = {"task": "binary", "k": 16, "opt": "adagrad", "lr": 0.2, "lambda": 2e-5, "init": 0.1, "nthread": 2}
+settings = {"task": "binary", "k": 16, "opt": "adagrad", "lr": 0.5, "lambda": 2e-5, "init": 0.02, "nthread": 2}
 model.fit(settings | {"epoch": int(sys.argv[3]), "log": sys.argv[4]}, "none")
 """
 
