@@ -41,7 +41,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def __init__(self, **settings: Any) -> None:
         for name in settings.keys() - DEFAULTS.keys():
             raise TypeError(config.unknown_name("parameter", name, DEFAULTS))
-        vars(self).update(DEFAULTS | settings)
+        self.__dict__.update(DEFAULTS | settings)
 
     # scikit-learn finds an estimator's parameters in its signature.
     vars(__init__)["__signature__"] = inspect.Signature(
@@ -77,7 +77,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _adopt(self, run: HeldRun, scorer: Scorer, columns: list[str] | None, width: int | None) -> None:
         """`columns` are the names that an array's columns stand for, and `width` is a matrix's."""
         self._run, self._scorer, self._columns, self._width = run, scorer, columns, width
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if columns and not all(map(str.isdecimal, columns)):
             self.feature_names_in_ = np.array(columns, object)
         if columns or width:
@@ -144,7 +144,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return {name: value for name, value in vars(self).items() if name != "_scorer"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(DEFAULTS | state)
+        self.__dict__.update(DEFAULTS | state)
         if self.__sklearn_is_fitted__():
             with tempfile.TemporaryDirectory(prefix="shmps-", dir=Spool().folder) as temporary:
                 self._run.write(temporary, None)

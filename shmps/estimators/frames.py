@@ -9,6 +9,8 @@ import pyarrow as pa
 from shmps.data.dialect import distinct_names
 from shmps.errors import InputError
 
+_PLAIN = ("float64", "int64", "str")  # Arrow takes their arrays in half the time that it takes a Series
+
 
 def has_names(data: Any) -> bool:
     """pandas numbers the columns that it is given no names for, and those count as an array's."""
@@ -39,8 +41,11 @@ def as_table(data: Any, positions: Sequence[str] | None = None) -> Any:
 
 
 def as_column(values: Any) -> Any:
+    kind = getattr(values.dtype, "name", "")
+    if kind == "category" and values.cat.categories.dtype.name.startswith("interval"):  # as from pandas.cut
+        values = values.cat.rename_categories(str)
     try:
-        return pa.array(values, from_pandas=True)
+        return pa.array(getattr(values, "values", values) if kind in _PLAIN else values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Python objects of several types, or integers beyond 64 bits
         return pa.array([None if _is_missing(value) else str(value) for value in values], pa.string())
 

@@ -64,7 +64,8 @@ class Scorer:
         if not parts:
             self._own.rows.clear()
             return self._score_rows()
-        return np.concatenate(list(map_in_order(score, parts, min(usable_cpus(), len(parts)))))
+        threads = min(usable_cpus(), len(parts)) if len(parts) > 1 else 1  # asking reads several files
+        return np.concatenate(list(map_in_order(score, parts, threads)))
 
     def _score_records(self, batch: Any) -> Floats:
         content = memoryview(to_text(batch)).cast("B")
@@ -72,7 +73,7 @@ class Scorer:
             return np.concatenate([self._score_records(batch[:half]), self._score_records(batch[half:])])
         text = _HeldText("X", "", 0, len(content), tuple(batch.schema.names))
         text.content = content
-        dialect = read_dialect(text, self.schema.settings, [], "")
+        dialect = read_dialect(text, self.schema.settings, [], "")._replace(date_order=self.schema.date_order)
         self._own.rows.clear()
         table = Table(text, dialect, True, text.size, np.array([0, text.size]), batch.num_rows)
         self._own.encoder.append(self._own.rows, table, 0)

@@ -46,7 +46,12 @@ def test_a_classifier_comes_close_to_the_true_chances(orders, fitted):
 def test_every_form_of_the_rows_gives_the_same_predictions(orders, fitted, tmp_path):
     frame, expected = orders[0], fitted.predict_proba(orders[0])
     retyped = frame.astype({"shop": "category", "size": float, "price": object})[["size", "price", "shop"]]
-    for other in (retyped.assign(extra=[{"a": 1}] * 2000), pl.from_pandas(frame), frame.to_numpy(), frame.to_numpy().tolist()):
+    for other in (
+        retyped.assign(extra=[{"a": 1}] * 2000),
+        pl.from_pandas(frame),
+        frame.to_numpy(),
+        frame.to_numpy().tolist(),
+    ):
         np.testing.assert_array_equal(fitted.predict_proba(other), expected)
     fitted.save(tmp_path / "run")
     frame.to_csv(tmp_path / "rows.csv", index=False)
@@ -139,3 +144,12 @@ def test_weights_may_come_only_with_later_rows():
     model = shmps.Regressor(**QUICK).fit(features, amounts)
     model.partial_fit(features, amounts[::-1], sample_weight=np.tile([1, 0], 300))
     assert model.predict(np.eye(2)).min() > 7
+
+
+def test_dates_lists_and_intervals_mean_the_same_in_one_row():
+    days = pd.date_range("2024-01-01", periods=400)
+    frame = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "tags": [["a", "b"], []] * 200, "at": days})
+    frame["band"] = pd.cut(np.arange(400), 3)
+    model = shmps.Classifier(**QUICK).fit(frame, days.weekday > 4)
+    assert model.score(frame, days.weekday > 4) > 0.95
+    np.testing.assert_array_equal(model.predict_proba(frame[4:5]), model.predict_proba(frame)[4:5])

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,9 +54,8 @@ class Lines:
         if length > MAX_ROW_BYTES:
             self._check_lengths()
         salts = self._salts.keys, self._salts.starts, self._salt_fields
-        parser.parse_lines(
-            self.text, length + 1, self._syntax, *salts, self._bounds, *self._features, *self._rows, self._report
-        )
+        outputs = [*self._features, *self._rows, self._report]
+        parser.parse_lines(self.text, length + 1, self._syntax, *salts, self._bounds, *outputs)
         count, self.valued = self._report.tolist()
         self.ends, self.places, self.labels, self.weights, faults = (array[:count] for array in self._rows)
         self.keys, self.values, self.fields = (array[: self.ends[-1] if count else 0] for array in self._features)
@@ -105,14 +105,9 @@ class Lines:
         self.text = np.zeros(length + _PADDING, np.uint8)
         self._bounds = np.empty(length + _PADDING, np.uint32)
         most = length // 2 + _PADDING
-        self._features = np.empty(most, np.uint64), np.empty(most, np.float64), np.empty(most, np.uint16)
-        self._rows = (
-            np.empty(most, np.uint32),
-            np.empty(most, np.uint32),
-            np.empty(most, np.float64),
-            np.empty(most, np.float64),
-            np.empty(most, np.uint8),
-        )
+        self._features: list[Any] = [np.empty(most, kind) for kind in (np.uint64, np.float64, np.uint16)]
+        kinds = np.uint32, np.uint32, np.float64, np.float64, np.uint8
+        self._rows: list[Any] = [np.empty(most, kind) for kind in kinds]
 
 
 def salts_of(format: str, names: list[str]) -> NDArray[np.uint64]:

@@ -242,7 +242,7 @@ def _hash_short(code: np.uint64, text: U8, start: int, stop: int) -> np.uint64:
     """Of the first 16 bytes. There is no branch, since the lengths of names cannot be predicted."""
     code = mix(code) ^ load_u64(address(text) + start) & _MASKS[np.uint64(min(stop - start, 16) + 8)]
     longer = mix(code) ^ load_u64(address(text) + start + 8) & _MASKS[np.uint64(min(stop - start, 16))]
-    return code ^ (code ^ longer) & np.uint64((start + 8 - stop) >> 63)
+    return np.uint64(code ^ (code ^ longer) & np.uint64((start + 8 - stop) >> 63))
 
 
 @helper

@@ -29,7 +29,7 @@ class LineTable(NamedTuple):
             raise InputError(f"{text.name} is not UTF-8 text")
         newline = "\r" if seen.count(b"\r") > 2 * seen.count(b"\n") else "\n"
         breaks = np.flatnonzero(np.frombuffer(seen + newline.encode(), np.uint8) == ord(newline))
-        lines = np.count_nonzero(np.diff(breaks, prepend=-1) > 1 + (b"\r\n" in seen))
+        lines = int(np.count_nonzero(np.diff(breaks, prepend=-1) > 1 + (b"\r\n" in seen)))
         row_bytes = max(len(seen), 1) / max(lines, 1)
         piece_bytes = int(max(min(_PIECE_ROWS * row_bytes, most_piece_bytes), row_bytes))
         start = len(codecs.BOM_UTF8) * seen.startswith(codecs.BOM_UTF8)
