@@ -18,6 +18,7 @@ _ALWAYS_SCANNED_BYTES = 8 << 20
 _SCAN_BYTES = 1 << 18
 _PROBES, _PROBE_BYTES = 64, 1 << 14
 _SEARCH_BYTES, _SECTION_BYTES = 1 << 19, 32 << 20
+TOO_LONG = f"the row is longer than {MAX_ROW_BYTES >> 20} MiB"
 
 
 class Table(NamedTuple):
@@ -45,7 +46,7 @@ class Table(NamedTuple):
         if self.cuts is not None:
             return int(self.cuts[piece])
         offset = self.dialect.start + piece * self.piece_bytes
-        return self._line_start_after(offset) if piece else offset
+        return line_start_after(self.text, offset, self.dialect.newline, self.dialect.row_bytes) if piece else offset
 
     def spans(self, size: int) -> list[tuple[int, int]]:
         """Runs of consecutive pieces of about `size` bytes, each as its first piece and their number."""
@@ -59,16 +60,16 @@ class Table(NamedTuple):
         elif cells.skipped.count:
             cells.leave_out_bad()
 
-    def _line_start_after(self, offset: int) -> int:
-        reach = int(2 * self.dialect.row_bytes) + 64
-        while (found := self.text.read(offset, reach).find(ord(self.dialect.newline))) < 0:
-            if offset + reach >= self.text.size:
-                return self.text.size
-            if reach > MAX_ROW_BYTES:
-                where = self.text.locate(offset, self.dialect.newline)
-                raise InputError(f"{where}: the row is longer than {MAX_ROW_BYTES >> 20} MiB")
-            reach = min(4 * reach, MAX_ROW_BYTES + 1)
-        return offset + found + 1
+
+def line_start_after(text: Text, offset: int, newline: str, row_bytes: float) -> int:
+    reach = int(2 * row_bytes) + 64
+    while (found := text.read(offset, reach).find(ord(newline))) < 0:
+        if offset + reach >= text.size:
+            return text.size
+        if reach > MAX_ROW_BYTES:
+            raise InputError(f"{text.locate(offset, newline)}: {TOO_LONG}")
+        reach = min(4 * reach, MAX_ROW_BYTES + 1)
+    return offset + found + 1
 
 
 def read_dialect(text: Text, settings: DataSettings, expected: list[str], usual: str) -> Dialect:

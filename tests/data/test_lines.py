@@ -183,7 +183,7 @@ def test_a_stranger_among_the_labels_is_named(write):
 
 
 def test_a_line_past_the_limit_is_refused(write):
-    with pytest.raises(InputError, match="line 3: the line is longer than 4 MiB"):
+    with pytest.raises(InputError, match="line 3: the row is longer than 4 MiB"):
         read_file(write("1 1:1\n0 2:1\n1" + " 1:1" * 1_100_000 + "\n0 2:1\n", "rows.svm"))
 
 

@@ -150,6 +150,6 @@ def test_dates_lists_and_intervals_mean_the_same_in_one_row():
     days = pd.date_range("2024-01-01", periods=400)
     frame = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "tags": [["a", "b"], []] * 200, "at": days})
     frame["band"] = pd.cut(np.arange(400), 3)
-    model = shmps.Classifier(**QUICK).fit(frame, days.weekday > 4)
-    assert model.score(frame, days.weekday > 4) > 0.95
+    model = shmps.Classifier(**QUICK).fit(frame, days.day_of_week > 4)
+    assert model.score(frame, days.day_of_week > 4) > 0.95
     np.testing.assert_array_equal(model.predict_proba(frame[4:5]), model.predict_proba(frame)[4:5])

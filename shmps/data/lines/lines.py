@@ -13,7 +13,8 @@ from shmps.data.features import mix
 from shmps.data.labels import show
 from shmps.data.lines import parser
 from shmps.data.lines.directory import Directory
-from shmps.data.lines.table import TOO_LONG, LineTable
+from shmps.data.lines.table import LineTable
+from shmps.data.pieces import TOO_LONG
 from shmps.data.skipped import Skipped
 from shmps.errors import InputError
 
@@ -54,7 +55,7 @@ class Lines:
         if length > MAX_ROW_BYTES:
             self._check_lengths()
         salts = self._salts.keys, self._salts.starts, self._salt_fields
-        outputs = [*self._features, *self._rows, self._report]
+        outputs: list[Any] = [*self._features, *self._rows, self._report]
         parser.parse_lines(self.text, length + 1, self._syntax, *salts, self._bounds, *outputs)
         count, self.valued = self._report.tolist()
         self.ends, self.places, self.labels, self.weights, faults = (array[:count] for array in self._rows)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shmps.data.dialect import MAX_ROW_BYTES
 from shmps.data.files import Text
+from shmps.data.pieces import line_start_after
 from shmps.errors import InputError
 
 _PIECE_ROWS = 1024
 _PROBES, _PROBE_BYTES = 64, 1 << 14
-TOO_LONG = f"the line is longer than {MAX_ROW_BYTES >> 20} MiB"
+_USUAL_ROW_BYTES = 1000
 
 
 class LineTable(NamedTuple):
@@ -41,16 +41,8 @@ class LineTable(NamedTuple):
 
     def cut(self, piece: int) -> int:
         """Where a piece starts, and the one before it stops."""
-        offset, reach = self.start + piece * self.piece_bytes, 2048
-        if not piece:
-            return offset
-        while (found := self.text.read(offset, reach).find(ord(self.newline))) < 0:
-            if offset + reach >= self.text.size:
-                return self.text.size
-            if reach > MAX_ROW_BYTES:
-                raise InputError(self.complain(offset, TOO_LONG))
-            reach = min(4 * reach, MAX_ROW_BYTES + 1)
-        return offset + found + 1
+        offset = self.start + piece * self.piece_bytes
+        return line_start_after(self.text, offset, self.newline, _USUAL_ROW_BYTES) if piece else offset
 
     def locate(self, offset: int) -> str:
         return self.text.locate(offset, self.newline)
