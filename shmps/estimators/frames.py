@@ -1,6 +1,7 @@
 """Frames and arrays as Arrow tables, which mean what the same values mean in Parquet."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 from shmps.data.dialect import distinct_names
 from shmps.errors import InputError
 
+_WORTH_NARROWING = 1000  # rows
 _PLAIN = ("float64", "int64", "str")  # Arrow takes their arrays in half the time that it takes a Series
 
 
@@ -45,9 +47,13 @@ def as_column(values: Any) -> Any:
     if kind == "category" and values.cat.categories.dtype.name.startswith("interval"):  # as from pandas.cut
         values = values.cat.rename_categories(str)
     try:
-        return pa.array(getattr(values, "values", values) if kind in _PLAIN else values, from_pandas=True)
+        column = pa.array(getattr(values, "values", values) if kind in _PLAIN else values, from_pandas=True)
     except (pa.ArrowException, OverflowError):  # Python objects of several types, or integers beyond 64 bits
         return pa.array([None if _is_missing(value) else str(value) for value in values], pa.string())
+    if kind == "float64" and len(column) >= _WORTH_NARROWING:
+        with suppress(pa.ArrowInvalid):  # whole numbers mean the same as integers, which are far quicker to spell
+            return column.cast(pa.int32())
+    return column
 
 
 def _is_missing(value: Any) -> bool:
