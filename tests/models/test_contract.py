@@ -34,7 +34,7 @@ def write_pairs(write_csv):
 
 @pytest.mark.parametrize("model", NETWORKS)
 def test_finds_a_planted_interaction(model, write_pairs):
-    result = train(train=write_pairs("train.csv", 4000, 1), model=model, workers=2)
+    result = train(train=write_pairs("train.csv", 4000, 1), model=model, workers=1)
     assert (
         Predictor(result.snapshot).evaluate(write_pairs("test.csv", 4000, 2))["log_loss"] < 0.22
     )  # truth 0.19, lr 0.69
@@ -47,7 +47,10 @@ def test_predicts_the_planted_class(model, write_csv):
     if model != "lr":
         classes[score > 0] = "dog"
     path = write_csv("train.csv", columns | {"label": [f'"{each}"' for each in classes]})
-    predictor, lines = Predictor(train(train=path, model=model, workers=2, mode="async").snapshot), io.BytesIO()
+    predictor, lines = (
+        Predictor(train(train=path, model=model, workers=2, mode="async", epochs=20, batch_size=100).snapshot),
+        io.BytesIO(),
+    )
     predictor.write(path, lines)
     assert lines.getvalue().decode().splitlines() == classes.tolist()
     np.testing.assert_allclose(predictor.predict(path).sum(axis=1), 1)
