@@ -41,7 +41,8 @@ class Metrics:
 
 
 def _log_losses(likelihoods: Numbers) -> Numbers:
-    return np.negative(np.log(likelihoods.clip(EPSILON, 1 - EPSILON)))
+    losses: Numbers = -np.log(likelihoods.clip(EPSILON, 1 - EPSILON))
+    return losses
 
 
 class MulticlassMetrics(Metrics):
