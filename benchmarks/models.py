@@ -65,5 +65,5 @@ def comparisons(quick: bool) -> list[Comparison]:
         for name, measure, other, floor in (("fm", fm, xlearn, 1.5), ("deepfm", deepfm, torch, 2)):
             case, ours = f"models/{name}/{ROWS[part]}", Trial(f"shmps, {name}", measure, (part,))
             found += [Comparison(case, "rows/s", ours, other, floor, 3), Comparison(case, "log loss", ours, other, 1)]
-        found.append(Comparison(case, "first epoch's rows/s", ours, other))
+        found.append(Comparison(case, "first epoch's rows/s", ours, other, 2, 3))
     return found

@@ -48,15 +48,16 @@ def launch(job: str | None, **flags: Any) -> None:
 @commands.command()
 @click.argument("run")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
-def predict(run: str, files: tuple[str, ...]) -> None:
+@click.option("--skip-bad-rows", is_flag=True, help="Go on past malformed rows, and count them.")
+def predict(run: str, files: tuple[str, ...], skip_bad_rows: bool) -> None:
     """Print one prediction for each row, in order.
 
-    It is the probability of the positive class, or the value for a regression. FILE need not have the label.
+    It is the probability of the positive class, the value for a regression, or the class. FILE need not have the label.
     """
     from shmps.models.prediction import Predictor
 
     with standard_output("predictions") as output:
-        Predictor(run).write(files, output)
+        Predictor(run, skip_bad_rows=skip_bad_rows).write(files, output)
 
 
 @commands.command()
@@ -92,13 +93,14 @@ def standard_output(what: str) -> Iterator[IO[bytes]]:
 @click.argument("run")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def evaluate(run: str, files: tuple[str, ...], as_json: bool) -> None:
+@click.option("--skip-bad-rows", is_flag=True, help="Leave malformed rows out, and count them.")
+def evaluate(run: str, files: tuple[str, ...], as_json: bool, skip_bad_rows: bool) -> None:
     """Print how well a model predicts the labels of a file."""
     import json
 
     from shmps.models.prediction import Predictor
 
-    report = Predictor(run).evaluate(files)
+    report = Predictor(run, skip_bad_rows=skip_bad_rows).evaluate(files)
     if as_json:
         click.echo(json.dumps(report))
         return

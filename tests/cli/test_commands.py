@@ -70,6 +70,15 @@ def trained(tmp_path_factory):
     return folder, succeed("launch", *arguments, cwd=folder), labels
 
 
+def test_a_bad_row_stops_predict_and_evaluate_unless_it_may_be_skipped(trained, tmp_path):
+    (tmp_path / "bad.csv").write_text("shop,slot,bought\nshop-1,0,no\nshop-2,1,no,extra\nshop-9,2,yes\n")
+    model = trained[0] / "run"
+    assert "line 3" in run("predict", model, "bad.csv", cwd=tmp_path).stderr
+    assert len(succeed("predict", model, "bad.csv", "--skip-bad-rows", cwd=tmp_path).stdout.splitlines()) == 3
+    report = succeed("evaluate", model, "bad.csv", "--skip-bad-rows", "--json", cwd=tmp_path)
+    assert json.loads(report.stdout)["rows"] == 2
+
+
 def test_launch_tells_how_it_read_the_files_on_standard_error(trained):
     _, launched, _ = trained
     assert launched.stdout == ""
