@@ -138,7 +138,6 @@ class Loop:
                 worker.checkpoint(score=score)
             elif self.plan.refit and epoch.linear_only and not self.coming().linear_only:
                 worker.checkpoint()  # a good model to keep, should the network diverge
-                worker.checkpoint()  # waits until that one is on disk, since an error ends a write under way
 
     def coming(self) -> Epoch:
         return plan_epoch(self.plan, self.worker.state["epoch"], self.worker.state["losses"]) or Epoch(0.0)

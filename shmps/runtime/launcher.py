@@ -16,7 +16,7 @@ import msgspec
 
 from shmps.cache import folder as cache
 from shmps.checkpoints.folder import RunFolder
-from shmps.errors import ProcessDiedError
+from shmps.errors import JobStoppedError, ProcessDiedError, RunFolderError
 from shmps.initializers import Initializer
 from shmps.kernels import Kernel, loader
 from shmps.linux import usable_cpus
@@ -173,6 +173,13 @@ class Launcher:
                         spent = f", after {self._restarts} restart{'s' * (self._restarts > 1)}" * bool(self._restarts)
                         raise ProcessDiedError(f"{death}{spent}") from None
                     self._recover(death)
+                except (RunFolderError, JobStoppedError):
+                    raise
+                except Exception:
+                    self._crew.end()
+                    with suppress(RunFolderError):  # the job's own error says more
+                        self._save_last_cut()
+                    raise
 
     def _save_last_cut(self) -> None:
         """For a job that ends badly: the server may not have got it to disk."""

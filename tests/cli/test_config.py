@@ -43,7 +43,7 @@ def test_paths_in_toml_are_relative_to_it(tmp_path):
     [
         ("wokers = 2", "job.toml: unknown key 'wokers': did you mean 'workers'?"),
         ('epochs = "two"', "job.toml: epochs cannot be 'two'"),
-        ('model = "svm"', "choose from lr"),
+        ('model = "svm"', "choose from deepfm, fm, lr, mlp"),
         ("epochs = ", "job.toml is not valid TOML"),
         ('l1 = 1\noptimizer = "adam"', "l1 and l2 need the optimizer ftrl"),
         ("learning_rate = inf", "learning_rate must be finite"),
