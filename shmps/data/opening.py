@@ -1,6 +1,5 @@
 """From the names of files to a dataset. The cache can spare the unpacking, the scan for pieces and the inference."""
 
-import importlib.util
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -11,9 +10,9 @@ from typing import Any, Literal
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_128_hexdigest
 
 from shmps.cache.entries import HEADER_BYTES, Entry
+from shmps.cache.versions import sources_digest, version_digest
 from shmps.data.contents import Contents
 from shmps.data.dataset import Dataset, Origin
 from shmps.data.date_order import settle_orders
@@ -211,14 +210,10 @@ def _store_text(entry: Entry, number: int, text: Text) -> None:
 
 @cache
 def _reader_versions() -> dict[str, str]:
-    arrow = importlib.util.find_spec("pyarrow")
-    assert arrow and arrow.origin
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return {
-        "shmps's reader": xxh3_128_hexdigest(sources),
+        "shmps's reader": sources_digest(Path(__file__).parent),
         "numpy": np.__version__,
-        # Importing it to ask would cost more than a hit saves.
-        "pyarrow": xxh3_128_hexdigest(Path(arrow.origin).with_name("_generated_version.py").read_bytes()),
+        "pyarrow": version_digest("pyarrow", "_generated_version.py"),
     }
 
 

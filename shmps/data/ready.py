@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from shmps.cache.entries import Entry
 from shmps.data.batch import Batch
 from shmps.data.files import Source
+from shmps.memory import round_up
 
 Array = NDArray[Any]
 Makers = Sequence[Callable[[], Batch]]  # a batch lasts until the next is made
@@ -67,7 +68,7 @@ class Shelf:
         used = 0
         for array in arrays:
             start = used + _HEADER.size
-            stop = start + _padded(array.nbytes)
+            stop = start + round_up(array.nbytes, _HEADER.size)
             if stop > len(self._packed):
                 earlier, self._packed = self._packed, np.empty(2 * stop, np.uint8)
                 self._packed[:used] = earlier[:used]
@@ -109,9 +110,5 @@ def _unpack(stored: memoryview) -> list[Array]:
     while at < len(stored):
         kind, length = _HEADER.unpack_from(stored, at)
         arrays.append(np.frombuffer(stored, kind.decode(), length, at + _HEADER.size))
-        at += _HEADER.size + _padded(arrays[-1].nbytes)
+        at += _HEADER.size + round_up(arrays[-1].nbytes, _HEADER.size)
     return arrays
-
-
-def _padded(size: int) -> int:
-    return -(-size // _HEADER.size) * _HEADER.size

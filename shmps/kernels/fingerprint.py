@@ -1,6 +1,5 @@
 """Digests of everything that shapes a kernel's object code."""
 
-import importlib.util
 import opcode
 import sys
 from functools import cache
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
+from shmps.cache.versions import sources_digest, version_digest
 from shmps.structs import Struct
 
 _LOAD_GLOBAL = opcode.opmap["LOAD_GLOBAL"]  # the module dis would take ten times as long
@@ -54,15 +54,11 @@ def toolchain() -> dict[str, str]:
     """What every kernel depends on."""
     import llvmlite.binding as llvm
 
-    numba = importlib.util.find_spec("numba")
-    assert numba and numba.origin
-    compiler = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
     return {
-        "compiler": xxh3_128_hexdigest(compiler),
+        "compiler": sources_digest(Path(__file__).parent),
         "python": sys.version,
         "numpy": np.__version__,
-        # Importing numba to ask would cost more than the rest of a launch.
-        "numba": xxh3_128_hexdigest(Path(numba.origin).with_name("_version.py").read_bytes()),
+        "numba": version_digest("numba", "_version.py"),
         "llvmlite": sys.modules["llvmlite"].__version__,
         "cpu": f"{llvm.get_host_cpu_name()} {xxh3_128_hexdigest(llvm.get_host_cpu_features().flatten().encode())}",
     }

@@ -68,7 +68,7 @@ class Launcher:
         wants_weights: bool,
     ) -> None:
         self._wants_weights = wants_weights
-        self._payload, self._specs, self._settings, self._about = payload, specs, settings, about
+        self._payload, self._specs, self._settings = payload, specs, settings
         self._kernels, self._on_event = [*kernels, *job_kernels(specs, settings)], on_event
         self._workers, self._cpus = settings.workers or 1, usable_cpus()
         self._folder = RunFolder(settings.out) if settings.out else None
