@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from shmps.config import train
     from shmps.errors import (
         InputError,
+        JobFailedError,
         JobStoppedError,
         ProcessDiedError,
         RunFolderError,
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     )
     from shmps.estimators import Classifier as Classifier
     from shmps.estimators import Regressor as Regressor
+    from shmps.evolution.ask_tell import Evolution
+    from shmps.evolution.environment import Environment
+    from shmps.evolution.job import evolve
     from shmps.initializers import Gaussian, TruncatedGaussian, Uniform
     from shmps.optimizers import FTRL, SGD, Adagrad, Adam, Cosine, Exponential, LazyAdam, Linear, Momentum, Sum
     from shmps.runtime.job import Job, launch, start
@@ -30,8 +34,11 @@ if TYPE_CHECKING:
 _MODULES = {
     "checkpoints.reading": "attach load",
     "config": "train",
-    "errors": "InputError JobStoppedError ProcessDiedError RunFolderError SharedMemoryError ShmpsError",
+    "errors": "InputError JobFailedError JobStoppedError ProcessDiedError RunFolderError SharedMemoryError ShmpsError",
     "estimators": "Classifier Regressor",  # not in __all__, since they need scikit-learn
+    "evolution.ask_tell": "Evolution",
+    "evolution.environment": "Environment",
+    "evolution.job": "evolve",
     "initializers": "Gaussian TruncatedGaussian Uniform",
     "optimizers": "FTRL SGD Adagrad Adam Cosine Exponential LazyAdam Linear Momentum Sum",
     "runtime.job": "Job launch start",
@@ -48,10 +55,13 @@ __all__ = [
     "Adam",
     "Cosine",
     "Dense",
+    "Environment",
+    "Evolution",
     "Exponential",
     "Gaussian",
     "InputError",
     "Job",
+    "JobFailedError",
     "JobStoppedError",
     "LazyAdam",
     "Linear",
@@ -68,6 +78,7 @@ __all__ = [
     "Uniform",
     "Worker",
     "attach",
+    "evolve",
     "launch",
     "load",
     "start",

@@ -5,26 +5,24 @@ Each setting is defined once, as a field of one of the GROUPS. Nothing heavy is 
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 from msgspec import inspect
 
 from shmps.data.settings import DataSettings
-from shmps.errors import InputError
+from shmps.errors import InputError, unknown_name
 from shmps.models.settings import TrainingSettings
-from shmps.settings import JobSettings
+from shmps.settings import RESTARTS, JobSettings
 
 if TYPE_CHECKING:
     import shmps
-    from shmps.optimizers import Optimizer
     from shmps.runtime.events import Logged, Notice
 
 GROUPS = (TrainingSettings, DataSettings, JobSettings)
 PATHS = ("train", "valid", "out", "start_from")
 SPELLINGS = {"start_from": "from"}  # which Python keeps for itself
-BUILT_IN_RESTARTS = 3
 
 
 class Setting(NamedTuple):
@@ -82,13 +80,6 @@ def describe_field(group: type, field: msgspec.structs.FieldInfo) -> Setting:
 SETTINGS = {field.name: describe_field(group, field) for group in GROUPS for field in msgspec.structs.fields(group)}
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
-    close = get_close_matches(name, list(known), n=1)
-    return f"unknown {kind} {name!r}" + (f": did you mean {close[0]!r}?" if close else "")
-
-
 def group_settings(values: Mapping[str, Any]) -> tuple[TrainingSettings, DataSettings, JobSettings]:
     grouped: dict[type, dict[str, Any]] = {group: {} for group in GROUPS}
     for name, value in values.items():
@@ -144,7 +135,7 @@ def train(**settings: Any) -> "shmps.Result":
 
 
 def launch_training(settings: Mapping[str, Any], wants_weights: bool, quiet: bool = False) -> "shmps.Result":
-    training, data, job = group_settings({"restarts": BUILT_IN_RESTARTS, **settings})
+    training, data, job = group_settings({"restarts": RESTARTS, **settings})
     if not training.train:
         raise InputError("there is nothing to train on: give --train FILE")
     from shmps.runtime.processes import Crew
@@ -226,6 +217,7 @@ def make_tables(tables: Any) -> "dict[str, shmps.Dense | shmps.Sparse]":
 
 def make_table(keys: dict[str, Any]) -> "shmps.Dense | shmps.Sparse":
     import shmps
+    from shmps.optimizers.named import construct, make_optimizer
 
     if ("shape" in keys) == ("dim" in keys):
         raise InputError("give either shape, for a dense table, or dim, for a sparse one")
@@ -233,39 +225,6 @@ def make_table(keys: dict[str, Any]) -> "shmps.Dense | shmps.Sparse":
         keys["optimizer"] = make_optimizer(keys["optimizer"])
     table: shmps.Dense | shmps.Sparse = construct(shmps.Dense if "shape" in keys else shmps.Sparse, keys)
     return table
-
-
-def make_optimizer(given: Any) -> "Optimizer":
-    from shmps.optimizers import OPTIMIZERS
-    from shmps.optimizers.schedules import SCHEDULES
-
-    if isinstance(given, dict) and isinstance(given.get("lr"), dict):
-        given = {**given, "lr": make_named("schedule", given["lr"], SCHEDULES)}
-    optimizer: Optimizer = make_named("optimizer", given, OPTIMIZERS)
-    return optimizer
-
-
-def make_named(what: str, given: Any, kinds: Mapping[str, Any]) -> Any:
-    """From a name, or from keys that include one. `lazy_adam` and `LazyAdam` are the same."""
-    keys = dict(given) if isinstance(given, dict) else {"name": given}
-    name = keys.pop("name", "")
-    for known, kind in kinds.items():
-        if known.lower() == str(name).lower().replace("_", "").replace("-", ""):
-            return construct(kind, keys)
-    raise InputError(f"unknown {what} {name!r}: choose from {', '.join(kinds)}")
-
-
-def construct(kind: Any, keys: dict[str, Any]) -> Any:
-    from inspect import signature
-
-    parameters = signature(kind).parameters
-    for key in keys:
-        if key not in parameters:
-            raise InputError(f"unknown key {key!r}: {kind.__name__} takes {', '.join(parameters)}")
-    try:
-        return kind(**keys)
-    except TypeError as error:
-        raise InputError(f"{kind.__name__} cannot be made from {keys}: {error}") from None
 
 
 def print_event(event: "Logged | Notice") -> None:

@@ -141,11 +141,11 @@ class RunFolder:
     def next_number(self) -> int:
         return max(self.numbers() + self.numbers(partial=True), default=0) + 1
 
-    def save(self, cut: Cut, arena: Arena, cuts: Cuts, identity: Mapping[str, Any], keep: int) -> None:
+    def save(self, cut: Cut, arena: Arena, cuts: Cuts | None, identity: Mapping[str, Any], keep: int) -> None:
         """The best cut waits in shared memory until now, since the next epoch often replaces it."""
         with self._writing():
             self._remove_partials()
-            if cut.best and cut.best.number != cut.number and cut.best.number not in self.numbers():
+            if cuts and cut.best and cut.best.number != cut.number and cut.best.number not in self.numbers():
                 self._commit(cuts.read(cut.best.number), cuts.open(cut.best.number), identity)
             self._commit(cut, arena, identity)
             self._prune(keep)

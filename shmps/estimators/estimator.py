@@ -18,12 +18,13 @@ from shmps import config
 from shmps.data.dialect import find_name
 from shmps.data.schema import Schema
 from shmps.data.spool import Spool
-from shmps.errors import InputError
+from shmps.errors import InputError, unknown_name
 from shmps.estimators.frames import as_column, as_table
 from shmps.estimators.matrices import as_matrix, write_libsvm
 from shmps.estimators.run import HeldRun
 from shmps.estimators.scoring import Floats, Scorer
 from shmps.models.prediction import Predictor
+from shmps.settings import RESTARTS
 
 _ABOUT_FILES = "train valid label weight no_header format separator decimal skip_bad_rows task positive start_from"
 _ABOUT_FOLDERS = "out overwrite resume checkpoint_every checkpoint_seconds keep snapshot_every keep_snapshots"
@@ -31,7 +32,7 @@ DEFAULTS = {
     name: setting.default
     for name, setting in config.SETTINGS.items()
     if name not in f"{_ABOUT_FILES} {_ABOUT_FOLDERS}".split()
-} | {"restarts": config.BUILT_IN_RESTARTS, "verbose": False}
+} | {"restarts": RESTARTS, "verbose": False}
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -40,7 +41,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __init__(self, **settings: Any) -> None:
         for name in settings.keys() - DEFAULTS.keys():
-            raise TypeError(config.unknown_name("parameter", name, DEFAULTS))
+            raise TypeError(unknown_name("parameter", name, DEFAULTS))
         self.__dict__.update(DEFAULTS | settings)
 
     # scikit-learn finds an estimator's parameters in its signature.

@@ -29,28 +29,32 @@ def check_and_state(
     forms: Mapping[str, Form],
     rows: Mapping[str, int],
     arguments: int,
+    pool: int,
     settings: JobSettings,
     say: Callable[[str], None],
 ) -> None:
-    """Only the tables, gradients and arguments must fit. A job can do without the copies."""
+    """Only the tables, gradients, arguments and a pool's tasks must fit. A job can do without the copies."""
     workers, weights = settings.workers or 1, {name: form.weights_only() for name, form in forms.items()}
     tables, snapshot = table_bytes(forms, workers, rows), table_bytes(weights, workers, rows)
     gradients = workers * table_bytes({name: form for name, form in weights.items() if form.kind == "dense"}, 1, {})
-    require_room(tables + gradients + arguments)
+    require_room(tables + gradients + arguments + pool)
     cuts = _CUTS * bool(settings.out or settings.restarts)
     parts = {
         "tables": tables,
         "gradients": gradients,
         "arguments": arguments,
+        "tasks": pool,
         "recovery": cuts * tables,
-        "snapshots": settings.keep_snapshots * snapshot * bool(settings.snapshot_every),
+        "snapshots": settings.keep_snapshots * snapshot * bool(settings.snapshot_every or pool),
     }
     said = []
     if (cuts or settings.snapshot_every) and (total := sum(parts.values())) > _WORTH_STATING:
         listed = ", ".join(f"{name} {_shown(size)}" for name, size in parts.items() if size > total / 200)
         said.append(f"{_shown(total)} ({listed})")
-        said += [f"{_shown(tables)} more to keep a best checkpoint"] if cuts else []
-        said += [] if settings.snapshot_every else [f"{_shown(snapshot)} for each snapshot that readers ask for"]
+        said += [f"{_shown(tables)} more to keep a best checkpoint"] if cuts and not pool else []
+        said += (
+            [] if settings.snapshot_every or pool else [f"{_shown(snapshot)} for each snapshot that readers ask for"]
+        )
     if cuts and (growth := [_bytes_an_id(form) for form in forms.values() if form.kind == "keyed"]):
         said.append(f"up to {(2 + cuts) * max(growth):,} bytes for each new id, with the copies for recovery")
     if said:

@@ -5,6 +5,7 @@ import importlib
 import os
 import signal
 import sys
+import threading
 import time
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
@@ -26,7 +27,7 @@ class Link:
     """A pipe to another process. If that one dies, this one waits for the launcher, which then names the right one."""
 
     def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+        self.connection, self._sending = connection, threading.Lock()
         os.set_inheritable(hold(connection.fileno()), False)
 
     def fileno(self) -> int:
@@ -34,7 +35,8 @@ class Link:
 
     def send(self, message: Any) -> None:
         try:
-            self.connection.send(message)
+            with self._sending:
+                self.connection.send(message)
         except OSError:
             wait_for_the_end()
 
@@ -67,7 +69,8 @@ def wait_for_the_end() -> NoReturn:
         time.sleep(60)
 
 
-def main(role: str, rank: int, to_launcher: Connection, others: list[Connection], modules: tuple[str, ...]) -> None:
+def main(rank: int, to_launcher: Connection, others: list[Connection], modules: tuple[str, ...]) -> None:
+    """The first of `modules` has the role's `run`."""
     parent = parent_process()
     assert parent is not None
     os.set_inheritable(parent.sentinel, False)
@@ -77,7 +80,7 @@ def main(role: str, rank: int, to_launcher: Connection, others: list[Connection]
     try:
         # These come while the launcher still prepares the job. They make no garbage, so collecting would only delay.
         gc.disable()
-        own, *_ = (importlib.import_module(name) for name in (f"shmps.runtime.{role}_main", *modules))
+        own, *_ = map(importlib.import_module, modules)
         gc.freeze()
         gc.enable()
         plan = launcher.receive()

@@ -25,3 +25,16 @@ class Notice(NamedTuple):
     """Something that a person should know, such as a restart or a stall."""
 
     text: str
+
+
+class Dismissal(NamedTuple):
+    """From a pool's coordinator: kill this worker. With no pid: the pool has closed, so replace no more."""
+
+    pid: int | None
+
+
+class Lost(NamedTuple):
+    """The launcher's answer to any death in a pool, once the process is gone."""
+
+    pid: int
+    manner: str

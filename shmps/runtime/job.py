@@ -11,7 +11,7 @@ from shmps.errors import InputError, JobStoppedError, ShmpsError
 from shmps.kernels import Kernel
 from shmps.runtime import payload
 from shmps.runtime.events import Logged, Notice
-from shmps.runtime.launcher import Launcher
+from shmps.runtime.launcher import Launcher, PoolOrder
 from shmps.runtime.processes import Crew
 from shmps.runtime.result import Result
 from shmps.settings import JobSettings
@@ -50,7 +50,7 @@ class Job:
     @property
     def pids(self) -> dict[str, int]:
         """Of "scheduler", "server 0", "worker 0" and so on. A restart changes them."""
-        return dict(self._launcher.pids)
+        return self._launcher.pids()
 
     def wait(self, timeout: float | None = None) -> Result:
         """The result, or the error that ended the job. Ctrl-C saves a checkpoint first; a second one does not wait."""
@@ -121,6 +121,7 @@ def start(
     on_event: Callable[[Logged | Notice], None] | None = None,
     _crew: Crew | None = None,
     _wants_weights: bool = True,
+    _pool: PoolOrder | None = None,
     **settings: Any,
 ) -> Job:
     """As `launch`, without waiting."""
@@ -131,7 +132,7 @@ def start(
         raise InputError(f"on_event must be callable, not {type(on_event).__name__}")
     resolved, specs = JobSettings.checked(**settings).resolved(), check_tables(tables)
     launcher = Launcher(
-        payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice, _wants_weights
+        payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice, _wants_weights, _pool
     )
     launcher.begin(_crew)
     return Job(launcher)

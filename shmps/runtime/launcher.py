@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import cloudpickle
 import msgspec
@@ -27,7 +27,9 @@ from shmps.runtime.control import Control, lay_out
 from shmps.runtime.events import Logged, Notice
 from shmps.runtime.origin import Origin, identify
 from shmps.runtime.payload import Payload
-from shmps.runtime.plan import Plan, lane_count, marks
+from shmps.runtime.plan import Plan, PoolPlan, lane_count, marks
+from shmps.runtime.pool import slots
+from shmps.runtime.pool.relief import Relief
 from shmps.runtime.processes import Crew
 from shmps.runtime.result import Result, Served, Staleness
 from shmps.runtime.watch import Watch
@@ -41,6 +43,15 @@ from shmps.tables.image import Image
 from shmps.tables.specs import Dense, TableSpec
 
 _EXIT_GRACE = 5.0
+
+
+class PoolOrder(NamedTuple):
+    """What the workers of a pool run, and the shared memory that its tasks need."""
+
+    payload: Payload
+    slots: int
+    buffer_bytes: int
+    common_bytes: int = 0
 
 
 def job_kernels(specs: Mapping[str, TableSpec], settings: JobSettings) -> list[Kernel[Any, Any]]:
@@ -66,17 +77,24 @@ class Launcher:
         about: Any,
         on_event: Callable[[Logged | Notice], None],
         wants_weights: bool,
+        pool: PoolOrder | None,
     ) -> None:
-        self._wants_weights = wants_weights
+        self._wants_weights, self._pool_payload, self._crew_settings = wants_weights, pool and pool.payload, settings
+        self._pool_sizes = pool[1:] if pool else None
+        settings = msgspec.structs.replace(settings, workers=1) if pool else settings
         self._payload, self._specs, self._settings = payload, specs, settings
         self._kernels, self._on_event = [*kernels, *job_kernels(specs, settings)], on_event
         self._workers, self._cpus = settings.workers or 1, usable_cpus()
         self._folder = RunFolder(settings.out) if settings.out else None
-        self._identity = identify(specs, settings, about, payload.digest() if settings.out else "")
+        self._identity = identify(
+            specs, settings, about, (self._pool_payload or payload).digest() if settings.out else ""
+        )
         self._origin = Origin(specs, settings, self._identity, self._say)
         self._watch, self._restarts, self._stack = Watch(self._workers, on_event), 0, ExitStack()
         self.stop_asked, self.abort_asked = self._watch.stop_asked, self._watch.abort_asked
-        self.pids: dict[str, int] = {}
+
+    def pids(self) -> dict[str, int]:
+        return dict(self._crew.pids)
 
     def _say(self, text: str) -> None:
         self._on_event(Notice(text))
@@ -101,7 +119,7 @@ class Launcher:
 
     def _let_go(self) -> None:
         """Unlinked memory is freed only once it is unmapped too, and a job's handle may be kept for long."""
-        for name in ("_tables", "_control", "_payload_arena", "_payload"):
+        for name in ("_tables", "_control", "_payload_arena", "_payload", "_pool_payload"):
             vars(self).pop(name, None)
 
     def _find_origin(self) -> None:
@@ -111,18 +129,20 @@ class Launcher:
             self._say(f"resuming from step {cut.step:,}")
         elif settings.resume:
             self._say(f"{settings.out} has no checkpoint yet, so the run starts from the beginning")
-        budget.check_and_state(forms, self._origin.rows(), self._payload.size, settings, self._say)
+        arguments = sum(each.size for each in (self._payload, self._pool_payload) if each)
+        count, each, common = self._pool_sizes or (0, 0, 0)
+        budget.check_and_state(forms, self._origin.rows(), arguments, count * each + common, settings, self._say)
 
     def _hire(self, crew: Crew | None = None) -> None:
-        self._crew = crew or Crew(self._settings)
-        self.pids = {child.name: cast(int, child.pid) for child in self._crew.children}
+        self._crew = crew or Crew(self._crew_settings, pooled=bool(self._pool_sizes))
 
     def _store_payload(self) -> None:
         self._payload_arena = Arena.create(self.segments.path("payload"), movable=True)
         specs = {name: _without_bulk(spec) for name, spec in self._specs.items()}
         self._contents = self._payload_arena.add(cloudpickle.dumps((dict(loader.object_code), specs)))
         self._function = self._payload.store(self._payload_arena)
-        del self._payload
+        self._pool_function = self._pool_payload and tuple(self._pool_payload.store(self._payload_arena))
+        del self._payload, self._pool_payload
 
     def _create_tables(self) -> Cut:
         self.segments.remove("tables")
@@ -139,7 +159,8 @@ class Launcher:
         Arena.create(self.segments.path("requests"), movable=True)
         arena = Arena.create(self.segments.path("control"), movable=True)
         shards = sum(storage.header.shard_count for storage in Image.open(self._tables).tables.values())
-        lanes = lane_count(self._workers, settings.servers or 1, self._cpus)
+        cpus = 1 if self._pool_sizes else self._cpus  # the others are the pool's
+        lanes = lane_count(self._workers, settings.servers or 1, cpus)
         places = lay_out(arena, cut.clocks, len(self._specs), shards, lanes, cut.step)
         self._control = Control(arena, places, self._workers, settings.mode == "sync")
         self._control.board.next_cut, self._first_step = min(marks(settings, cut.step)), cut.step
@@ -147,7 +168,7 @@ class Launcher:
         plan = Plan(
             job=self.segments.job,
             settings=cast(JobSettings, SimpleNamespace(**msgspec.structs.asdict(settings) | {"out": out})),
-            cpus=self._cpus,
+            cpus=cpus,
             places=places,
             contents=self._contents,
             function=tuple(self._function),
@@ -156,16 +177,25 @@ class Launcher:
             first_step=cut.step,
             next_cut=max(cut.number + 1, self._folder.next_number() if self._folder else 1),
             best=cut.best,
+            pool=self._create_pool(),
         )
+        self._relief = Relief(self._crew, plan) if plan.pool else None
         for child in self._crew.children:
             with suppress(OSError):  # it is dead, which the watch will find
                 child.link.send(plan)
+
+    def _create_pool(self) -> PoolPlan | None:
+        if not self._pool_sizes:
+            return None
+        self.segments.remove("pool", *(f"snapshot-{number}" for number in self.segments.numbers("snapshot")))
+        layout = slots.lay_out(Arena.create(self.segments.path("pool"), movable=True), *self._pool_sizes)
+        return PoolPlan(self._crew_settings.workers or 1, self._cpus, self._pool_function, tuple(layout))
 
     def see_through(self) -> Result:
         with self._stack:
             while True:
                 try:
-                    return self._conclude(*self._watch.until_the_end(self._crew))
+                    return self._conclude(*self._watch.until_the_end(self._crew, self._relief))
                 except ProcessDiedError as death:
                     self._crew.end()
                     if self._restarts == self._settings.restarts or self.stop_asked.is_set():

@@ -84,7 +84,9 @@ class Origin:
     def _suits_any_count(self, saved: Checkpoint) -> bool:
         """Whether the workers had nothing of their own, and `batches` can deal the rest to another number of them."""
         first, *others = saved.cut().records
-        if self._settings.mode != "sync" or not first or any(other != first for other in others):
+        if len(others) + 1 == self._workers or self._settings.mode != "sync":
+            return False
+        if not first or any(other != first for other in others):
             return False
         record = plain.loads(first)
         return bool(record["batches"]["calls"]) and not (record["state"] or record["rng"])

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -79,7 +80,15 @@ def unpack(arena: Arena, fields: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]
     unpacking = True
     args, function = unpickler.load(), unpickler.load()
     unpacking = False
+    _stand_in_for_main(function)
     return function, args
+
+
+def _stand_in_for_main(function: Any) -> None:
+    """The user's script is not run again here. Its functions must still be found by the worker's own children."""
+    names = getattr(function, "__globals__", {})
+    if names.get("__name__") == "__main__":
+        vars(sys.modules["__main__"]).update({name: value for name, value in names.items() if name != "__builtins__"})
 
 
 def pickle_value(value: Any, refusal: str) -> bytes:

@@ -11,6 +11,13 @@ if TYPE_CHECKING:
     from shmps.settings import JobSettings
 
 
+class PoolPlan(NamedTuple):
+    workers: int
+    cpus: int
+    function: Any  # as in `Plan`
+    places: tuple[int, ...]  # a `slots.Layout`, which the server need not import
+
+
 class Plan(NamedTuple):
     job: str
     settings: "JobSettings"  # resolved. Sent as a plain namespace, to spare children the import
@@ -23,6 +30,7 @@ class Plan(NamedTuple):
     first_step: int
     next_cut: int  # its number
     best: Best | None
+    pool: PoolPlan | None
 
     @property
     def segments(self) -> Segments:

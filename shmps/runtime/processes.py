@@ -76,13 +76,12 @@ def _close(lifeline: int, sentinel: int) -> None:
 
 
 class Child(SpawnProcess):
-    def __init__(
-        self, role: str, rank: int, threads: int, others: list[Connection], modules: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, role: str, rank: int, threads: int, others: list[Connection], main: str, *modules: str) -> None:
         ours, theirs = Pipe()
         name = role if role == "scheduler" else f"{role} {rank}"
-        super().__init__(target=child.main, name=name, args=(role, rank, theirs, others, modules), daemon=False)
-        self.role, self.rank, self.threads = role, rank, threads
+        self.role, self.rank, self.threads, self.modules = role, rank, threads, (main, *modules)
+        imports = (f"shmps.runtime.{main}_main", *modules)
+        super().__init__(target=child.main, name=name, args=(rank, theirs, others, imports), daemon=False)
         with theirs:
             self.start()
         self.link = ours
@@ -104,12 +103,23 @@ class Child(SpawnProcess):
             time.sleep(0.001)
         return self.exitcode
 
+    def manner_of_death(self) -> str:
+        if (code := self.exit_status()) is None:
+            return "closed its pipe to the launcher"
+        return f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
+
     def cause_of_death(self) -> str:
-        code = self.exit_status()
-        if code is None:
-            return f"{self.name} (pid {self.pid}) closed its pipe to the launcher"
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with status {code}"
-        return f"{self.name} (pid {self.pid}) {how}"
+        return f"{self.name} (pid {self.pid}) {self.manner_of_death()}"
+
+    def kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(cast(int, self.pid), signal.SIGKILL)
+
+    def reap(self) -> None:
+        self.join()
+        self.link.close()
+        with suppress(ValueError):  # the host reaped it
+            self.close()
 
 
 def _allow_open_files(more: int) -> None:
@@ -124,18 +134,20 @@ def _allow_open_files(more: int) -> None:
 class Crew:
     """A scheduler, the servers and the workers. The scheduler has a pipe to each worker and to the first server."""
 
-    def __init__(self, settings: JobSettings, modules: tuple[str, ...] = ()) -> None:
-        """The workers import `modules` while they wait for the job."""
+    def __init__(self, settings: JobSettings, modules: tuple[str, ...] = (), pooled: bool = False) -> None:
+        """The workers import `modules` while they wait for the job. Those of a pool have no pipe to the scheduler."""
         workers, servers, threads = settings.workers or 1, settings.servers or 1, settings.threads or 1
         self.children: list[Child] = []
         _allow_open_files(_FILES_FOR_A_CHILD * (workers + servers + 1) + _OTHER_FILES)
-        pipes = [Pipe() for _ in range(workers + 1)]
+        pipes = [Pipe() for _ in range(1 if pooled else workers + 1)]
         try:
             for rank in range(workers):
-                self.children.append(Child("worker", rank, threads, [pipes[rank + 1][1]], modules))
+                others, main = ([], "pool.runner") if pooled else ([pipes[rank + 1][1]], "worker")
+                self.children.append(Child("worker", rank, threads, others, main, *modules))
             for rank in range(servers):
-                self.children.append(Child("server", rank, 1, [] if rank else [pipes[0][1]]))
-            self.scheduler = Child("scheduler", 0, 1, [end for end, _ in pipes])
+                self.children.append(Child("server", rank, 1, [] if rank else [pipes[0][1]], "server"))
+            main = "pool.coordinator" if pooled else "scheduler"
+            self.scheduler = Child("scheduler", 0, 1, [end for end, _ in pipes], main)
             self.children.append(self.scheduler)
         except BaseException:
             self.end()
@@ -144,6 +156,16 @@ class Crew:
             for pipe in pipes:
                 for end in pipe:
                     end.close()
+        self.pids = {each.name: cast(int, each.pid) for each in self.children}
+
+    def replace(self, old: Child) -> Child:
+        """A pool's worker."""
+        old.kill_group()
+        new = Child(old.role, old.rank, old.threads, [], *old.modules)
+        self.children[self.children.index(old)] = new
+        self.pids[new.name] = cast(int, new.pid)
+        old.reap()
+        return new
 
     def __enter__(self) -> Self:
         return self
@@ -157,11 +179,6 @@ class Crew:
         for each in reversed(self.children):
             while each.role == "worker" and each.is_alive() and time.monotonic() < deadline:
                 time.sleep(0.002)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(cast(int, each.pid), signal.SIGKILL)
+            each.kill_group()
         while self.children:
-            each = self.children.pop()
-            each.join()
-            each.link.close()
-            with suppress(ValueError):  # the host reaped it
-                each.close()
+            self.children.pop().reap()

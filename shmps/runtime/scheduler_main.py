@@ -12,7 +12,7 @@ from typing import Any, cast
 from shmps.errors import InputError
 from shmps.runtime.child import Link, wait_for_the_end
 from shmps.runtime.control import BARRIER, LEAVE, LEFT, NEVER, Control
-from shmps.runtime.events import Ending, Notice
+from shmps.runtime.events import Ending, Lost, Notice
 from shmps.runtime.plan import Plan, marks
 from shmps.snapshots.desk import Desk
 from shmps.snapshots.recovery import Best, Cut
@@ -27,10 +27,10 @@ _LIKELY_BYTES_A_SECOND = 250e6  # for the cost of the first one
 
 
 def run(plan: Plan, rank: int, launcher: Link, server: Link, *workers: Link) -> None:
-    _Scheduler(plan, launcher, server, list(workers)).run()
+    Scheduler(plan, launcher, server, list(workers)).run()
 
 
-class _Scheduler:
+class Scheduler:
     def __init__(self, plan: Plan, launcher: Link, server: Link, workers: list[Link]) -> None:
         self._plan, self._settings, self._control = plan, plan.settings, plan.open_control()
         self._launcher, self._server, self._workers = launcher, server, workers
@@ -38,6 +38,7 @@ class _Scheduler:
         self._waiting: dict[int, tuple[Any, ...]] = {}  # the message of each worker that awaits an answer
         self._finished: dict[int, bytes | None] = {}  # their last records
         self._orders: deque[int] = deque()  # that the server has yet to finish, with the reader's ticket if any
+        self.lost: deque[Lost] = deque()  # for a pool's coordinator
         self._number, self._best = plan.next_cut, plan.best
         self._parked_since = self._stop_by = 0.0
         self._late: dict[int, int] = {}  # the clocks of the async workers for whom a cut was put off
@@ -57,7 +58,9 @@ class _Scheduler:
         self._end(self._make_cut(self._finished), saved=False)
 
     def _hear(self, link: Link, message: tuple[Any, ...]) -> None:
-        if link is self._launcher:
+        if isinstance(message, Lost):
+            self.lost.append(message)
+        elif link is self._launcher:
             self._control.board.stop_asked = 1
         elif link is self._server:
             self._hear_server(*message)
@@ -106,8 +109,10 @@ class _Scheduler:
         elif not self._orders:
             if self._by_time and now >= self._next_checkpoint and not (board.cut_wanted or self._late):
                 self._order("prepare")
-            elif ticket := self._desk.waiting_ticket():
+            elif (ticket := self._desk.waiting_ticket()) and not self._plan.pool:
                 self._order("snapshot", ticket=ticket)
+            elif ticket and self._plan.segments.numbers("snapshot"):  # a coordinator stores every version
+                self._desk.answer(ticket)
         if self._late:
             self._retry_once_the_late_move()
         if text := self._stalls.check(self._control, now, excused=bool(self._orders)):

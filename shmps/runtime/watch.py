@@ -10,7 +10,8 @@ from typing import Any, cast
 from shmps.cache import folder as cache
 from shmps.errors import JobStoppedError, ProcessDiedError, ShmpsError
 from shmps.runtime.child import Failure
-from shmps.runtime.events import Ending, Logged, Notice
+from shmps.runtime.events import Dismissal, Ending, Logged, Notice
+from shmps.runtime.pool.relief import Relief
 from shmps.runtime.processes import Child, Crew
 from shmps.runtime.result import Metrics
 
@@ -29,7 +30,7 @@ class Watch:
         self.metrics, self._on_event = Metrics(), on_event
         self.stop_asked, self.abort_asked = threading.Event(), threading.Event()
 
-    def until_the_end(self, crew: Crew) -> Ending:
+    def until_the_end(self, crew: Crew, relief: Relief | None) -> Ending:
         """After the scheduler's last message the tables stand still, so a death no longer matters."""
         links: dict[Any, Child] = {child.link: child for child in crew.children}
         ending, told, gone = None, False, set()
@@ -45,13 +46,21 @@ class Watch:
                     message = links[link].link.recv()
                 except (EOFError, OSError):
                     child = links.pop(link)
-                    if not ending and link not in gone:
+                    if ending or link in gone:
+                        continue
+                    if not (relief and child.role == "worker"):
                         raise ProcessDiedError(child.cause_of_death()) from None
+                    if new := relief.replace(child):
+                        links[new.link] = new
                     continue
                 if isinstance(message, Ending):
                     ending = message
                 elif message == ("gone",):
                     gone.add(link)
+                elif relief and isinstance(message, Dismissal):
+                    relief.dismiss(message)
+                elif relief and message == ("ready",):
+                    relief.ready.add(links[link].pid)
                 else:
                     self._hear(links[link], message)
         return ending

@@ -33,6 +33,8 @@ def first_values(name: str, spec: TableSpec, seed: int) -> tuple[Any, dict[str, 
 class Image:
     """The arena's note is JSON: `headers`, `forms`, and whatever `facts` the image's maker added."""
 
+    _layout: str
+
     def __init__(self, arena: Arena, forms: Mapping[str, Form], headers: int, facts: dict[str, Any]) -> None:
         self.arena, self.facts = arena, facts
         self.tables = {
@@ -53,12 +55,17 @@ class Image:
     def create(cls, arena: Arena, forms: Mapping[str, Form], shards: int, facts: dict[str, Any]) -> Self:
         """The tables are yet to be initialized or filled."""
         headers = arena.allocate(len(forms) * Header.SIZE)
-        arena.note = json.dumps({"headers": headers, "forms": forms, "shards": shards, "facts": facts}).encode()
         image = cls(arena, forms, headers, facts)
+        image._layout = json.dumps({"headers": headers, "forms": forms, "shards": shards})
+        image.write_facts(facts)
         for storage in image.tables.values():
             storage.allocate(shards)
             storage.bind()
         return image
+
+    def write_facts(self, facts: dict[str, Any]) -> None:
+        """For the image's maker."""
+        self.facts, self.arena.note = facts, f'{self._layout[:-1]}, "facts": {json.dumps(facts)}}}'.encode()
 
     def bytes_of_weights(self) -> int:
         """Enough for `copy_weights`, as the tables are now."""

@@ -134,6 +134,15 @@ def _copies(targets: Tensors, sources: Mapping[str, Any]) -> Iterator[Chore]:
             yield partial(copy_rows, target[row : row + step], whole[row : row + step])
 
 
+def copy_arrays(targets: Tensors, sources: Tensors) -> None:
+    """On all CPUs, if there is enough to be worth starting threads."""
+    if sum(target.size for target in targets.values()) > _PIECE_FLOATS:
+        run_chores(_copies(targets, sources))
+    else:
+        for name, target in targets.items():
+            copy_rows(target, sources[name])
+
+
 def copy_rows(target: NDArray[Any], source: NDArray[Any]) -> None:
     """As whole rows where it can, since NumPy copies short strided rows slowly."""
     if target.ndim == 2 and target.size and target.strides[1] == source.strides[1] == target.itemsize:

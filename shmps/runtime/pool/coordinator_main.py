@@ -1,0 +1,69 @@
+"""The scheduler's process in a job with a pool. The coordinator has the main thread, and the scheduler another."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import partial
+from multiprocessing.connection import Pipe
+from typing import Any
+
+from shmps.runtime.child import Link, wait_for_the_end
+from shmps.runtime.events import Lost, Notice
+from shmps.runtime.plan import Plan
+from shmps.runtime.pool.faults import FaultLog
+from shmps.runtime.pool.pool import Pool
+from shmps.runtime.pool.slots import Slots
+from shmps.runtime.scheduler_main import Scheduler
+from shmps.runtime.session import Session
+from shmps.runtime.worker import Worker
+from shmps.runtime.worker_main import work
+from shmps.snapshots.store import Store
+
+
+class Coordinator(Worker):
+    """The job's only `Worker`, and the only writer of its model store."""
+
+    def __init__(self, session: Session, launcher: Link, scheduler: Link, record: dict[str, Any], lost: deque[Lost]):
+        super().__init__(session, launcher, scheduler, record)
+        plan = session.plan
+        assert plan.pool
+        self.pool = Pool(Slots(plan.segments, plan.pool.places), plan.pool.workers, launcher, lost, self._heed_stop)
+        self.faults = FaultLog(self.say)
+        self.save: Callable[[], dict[str, Any]] = lambda: self.state
+        """Gives the state for a checkpoint. It must fit the tables during every step and every wait for the pool."""
+        self._store = Store(plan.segments, session.image, plan.settings.keep_snapshots)
+
+    def publish(self, version: int, weights: Mapping[str, Any] | None = None) -> None:
+        """Puts the tables, or these arrays, in the store."""
+        self._store.put(version, version, weights)
+
+    def say(self, text: str) -> None:
+        self._launcher.send(Notice(text))
+
+    def _heed_stop(self) -> None:
+        """A step may be hours away."""
+        if self._session.control.board.stop_asked:
+            self._park()
+
+    def _encode(self, skip: bool = False) -> bytes | None:
+        self.state = self.save()
+        return super()._encode(skip)
+
+    def _finish(self) -> None:
+        self.pool.close()
+        super()._finish()
+
+
+def run(plan: Plan, rank: int, launcher: Link, server: Link) -> None:
+    to_coordinator, to_scheduler = map(Link, Pipe())
+    scheduler = Scheduler(plan, launcher, server, [to_coordinator])
+
+    def schedule() -> None:
+        try:
+            scheduler.run()
+        except BaseException as error:
+            launcher.fail(error)
+
+    threading.Thread(target=schedule, daemon=True).start()
+    work(plan, rank, launcher, to_scheduler, partial(Coordinator, lost=scheduler.lost))
+    wait_for_the_end()

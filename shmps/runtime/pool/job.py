@@ -1,0 +1,60 @@
+"""Starting a job that has a pool."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from shmps.errors import InputError, unknown_name
+from shmps.kernels import Kernel
+from shmps.runtime.job import launch
+from shmps.runtime.launcher import PoolOrder
+from shmps.runtime.payload import Payload
+from shmps.runtime.pool import slots
+from shmps.runtime.result import Result
+from shmps.settings import RESTARTS, JobSettings, Settings
+from shmps.tables.specs import TableSpec
+
+_MEANINGLESS = ("staleness", "servers_only", "snapshot_every")
+
+
+def split_settings(given: dict[str, Any], *groups: type[Settings]) -> list[Any]:
+    """Takes each group's settings out of `given`, and leaves those of any job."""
+    known = [*JobSettings.__struct_fields__, *(name for group in groups for name in group.__struct_fields__)]
+    for name in given.keys() - known:
+        raise InputError(unknown_name("setting", name, known))
+    return [
+        group.checked(**{name: given.pop(name) for name in group.__struct_fields__ if name in given})
+        for group in groups
+    ]
+
+
+def pool_settings(caller: str, given: Mapping[str, Any]) -> JobSettings:
+    """One thread unless told: BLAS sums differ with their number, which must not follow from the workers'."""
+    for name in _MEANINGLESS:
+        if name in given:
+            raise InputError(f"{caller} has no use for {name}")
+    settings = JobSettings.checked(**{"restarts": RESTARTS, "threads": 1, **given}).resolved()
+    if settings.mode == "bounded":
+        raise InputError(f"{caller} has the modes sync and async")
+    return settings
+
+
+def task_payload(function: Any, serve: Callable[..., Any], setup: Any, args: Sequence[Any]) -> Payload:
+    """The user's function gets `args`; or with a `setup`, what `setup(*args)` gave in its worker."""
+    if not (setup is None or callable(setup)):
+        raise InputError(f"setup must be callable, not {type(setup).__name__}")
+    return Payload(function, (serve, setup, *args) if isinstance(args, tuple | list) else args)
+
+
+def launch_pool(
+    coordinate: Callable[..., Any],
+    tables: Mapping[str, TableSpec],
+    order: PoolOrder,
+    settings: JobSettings,
+    kernels: Iterable[Kernel[Any, Any]],
+    **options: Any,
+) -> Result:
+    """Runs `coordinate(coordinator, *args)` in the scheduler. Its steps are sync, whatever the mode of its tasks."""
+    fields = msgspec.structs.asdict(settings) | {"mode": "sync"}
+    return launch(coordinate, tables, kernels=[*kernels, *slots.KERNELS], _pool=order, **fields, **options)
