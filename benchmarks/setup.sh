@@ -8,7 +8,7 @@ wanted=$(cat benchmarks/setup.sh pyproject.toml | cksum)
 
 [ -d .venv-bench ] || "${PYTHON:-python3}" -m venv .venv-bench
 install=".venv-bench/bin/python -m pip install --quiet"
-$install -e '.[estimators]' pandas polars wheel torch==2.13.0 vowpalwabbit==9.11.9
+$install -e '.[estimators,gym]' pandas polars wheel torch==2.13.0 evotorch==0.6.1 vowpalwabbit==9.11.9
 $install --no-deps fbgemm-gpu-cpu==1.8.0
 echo "Building xLearn, which takes minutes the first time" >&2
 USER="${USER:-$(id -un)}" nice $install xlearn==0.40a1

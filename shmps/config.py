@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 GROUPS = (TrainingSettings, DataSettings, JobSettings)
 PATHS = ("train", "valid", "out", "start_from")
 SPELLINGS = {"start_from": "from"}  # which Python keeps for itself
+SECTIONS = {"evolve": ("fitness", "setup", "x0", "environment")}  # with the keys that may be FILE.py:NAME
 
 
 class Setting(NamedTuple):
@@ -119,14 +120,23 @@ def read_key(key: str, value: Any, folder: str) -> tuple[str, Any]:
     name = {spelling: name for name, spelling in SPELLINGS.items()}.get(key, key.replace("-", "_"))
     if name == "tables":
         return name, value
+    if name in SECTIONS:
+        if not isinstance(value, dict):
+            raise InputError(f"{name} must be a section: [{name}]")
+        keys = {key.replace("-", "_"): each for key, each in value.items()}
+        return name, keys | {key: beside(keys[key]) for key in SECTIONS[name] if names_python(keys.get(key))}
     if name == "function":
         return name, beside(str(value))
     if name not in SETTINGS:
-        raise InputError(unknown_name("key", key, [*SETTINGS, "function", "tables"]))
+        raise InputError(unknown_name("key", key, [*SETTINGS, "function", "tables", *SECTIONS]))
     value = SETTINGS[name].convert(value)
     if name in PATHS:
         value = beside(value) if isinstance(value, str) else tuple(map(beside, value))
     return name, value
+
+
+def names_python(value: Any) -> bool:
+    return isinstance(value, str) and ".py:" in value
 
 
 def train(**settings: Any) -> "shmps.Result":
@@ -169,6 +179,8 @@ def explain_cache(function: str | None = None, tables: Any = None, **settings: A
     from shmps.runtime.launcher import job_kernels
     from shmps.tables.specs import check_tables
 
+    for kind in settings.keys() & SECTIONS:
+        raise InputError(f"a job with [{kind}] keeps only kernels in the cache, so there is nothing to explain")
     training, data, job = group_settings(settings)
     if not function and not training.train:
         raise InputError("there is no job to explain: give JOB.toml, FILE.py:FUNCTION or --train FILE")
@@ -188,19 +200,24 @@ def load_job(function: str, tables: Any) -> tuple[Callable[..., Any], Mapping[st
 
 
 def load_function(function: str) -> tuple[str, Callable[..., Any], dict[str, Any]]:
-    """Run a file as Python would, but not as `__main__`. Gives its path, the function and all its names."""
-    import runpy
-
+    """Gives the file's path, the function and all the file's names."""
     path, colon, name = function.rpartition(":")
     if not colon or not path.endswith(".py"):
         raise InputError(f"{function} is neither JOB.toml nor FILE.py:FUNCTION")
-    if not os.path.isfile(path):
-        raise InputError(f"cannot read {path}: no such file")
-    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
-    names = runpy.run_path(path, run_name="__shmps_job__")
+    names = run_file(path)
     if not callable(names.get(name)):
         raise InputError(f"{path}: {unknown_name('function', name, names)}")
     return path, names[name], names
+
+
+def run_file(path: str) -> dict[str, Any]:
+    """As Python would, but not as `__main__`."""
+    import runpy
+
+    if not os.path.isfile(path):
+        raise InputError(f"cannot read {path}: no such file")
+    sys.path.insert(0, os.path.dirname(os.path.abspath(path)))
+    return runpy.run_path(path, run_name="__shmps_job__")
 
 
 def make_tables(tables: Any) -> "dict[str, shmps.Dense | shmps.Sparse]":

@@ -32,10 +32,14 @@ def launch(job: str | None, **flags: Any) -> None:
     shmps launch job.toml --workers 4
     shmps launch job.py:train --workers 4
 
-    A TOML file has the flags as keys, and flags override it.
+    A TOML file has the flags as keys, and flags override it. One with an [evolve] section runs an evolution strategy.
     """
     settings = read_job(job) | flags
-    if "function" in settings:
+    if kinds := sorted(settings.keys() & config.SECTIONS):
+        from shmps.sections import launch_section
+
+        launch_section(kinds[0], settings)
+    elif "function" in settings:
         config.launch_function(**settings)
     elif "tables" in settings:
         raise InputError(f'{job} has tables, so it needs function = "FILE.py:FUNCTION" above them')

@@ -94,7 +94,8 @@ class _Evolution:
         while not self._reached_limit():
             if not pool.outstanding and not strategy.gathered:
                 self._ask(self._population)
-            for finished in pool.wait(pool.outstanding, self._deadline):
+            # Most rewards are taken in while the last samples still run.
+            for finished in pool.wait(max(pool.outstanding * 7 // 8, min(pool.outstanding, 32)), self._deadline):
                 self._take(finished)
             if not pool.outstanding:
                 self._update()

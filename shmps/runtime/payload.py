@@ -1,8 +1,10 @@
 """The user's function and arguments, on their way to the workers. Large arrays are stored once, and not copied."""
 
 import io
+import marshal
 import pickle
 import sys
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -24,6 +26,8 @@ class Packed(NamedTuple):
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:  # cloudpickle would drop the file's name, and tracebacks their source lines
+            return marshal.loads, (marshal.dumps(value),)
         # NumPy hands over only a plain contiguous array's memory, and would copy any other into the pickle.
         if type(value) in (np.ndarray, np.memmap) and value.nbytes >= LARGE_BYTES:
             return np.asarray(value, order="A" if value.flags.forc else "C").__reduce_ex__(5)

@@ -57,6 +57,9 @@ class Watch:
                     ending = message
                 elif message == ("gone",):
                     gone.add(link)
+                elif isinstance(message, list):
+                    for each in message:
+                        self._hear(links[link], each)
                 elif relief and isinstance(message, Dismissal):
                     relief.dismiss(message)
                 elif relief and message == ("ready",):

@@ -208,7 +208,7 @@ class Worker:
         """A table's rows, and the bytes that it takes with its state and index."""
         return self._port(name, Port, "size").storage.size()
 
-    def log(self, **values: float) -> None:
+    def log(self, /, **values: float) -> None:
         """Reports numbers. The result's `metrics` has their mean over the workers, for each step."""
         try:
             numbers = {name: float(value) for name, value in values.items()}

@@ -1,6 +1,7 @@
 """The scheduler's process in a job with a pool. The coordinator has the main thread, and the scheduler another."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -8,7 +9,7 @@ from multiprocessing.connection import Pipe
 from typing import Any
 
 from shmps.runtime.child import Link, wait_for_the_end
-from shmps.runtime.events import Lost, Notice
+from shmps.runtime.events import Logged, Lost, Notice
 from shmps.runtime.plan import Plan
 from shmps.runtime.pool.faults import FaultLog
 from shmps.runtime.pool.pool import Pool
@@ -19,6 +20,8 @@ from shmps.runtime.worker import Worker
 from shmps.runtime.worker_main import work
 from shmps.snapshots.store import Store
 
+_LOG_SECONDS = 0.05
+
 
 class Coordinator(Worker):
     """The job's only `Worker`, and the only writer of its model store."""
@@ -27,11 +30,14 @@ class Coordinator(Worker):
         super().__init__(session, launcher, scheduler, record)
         plan = session.plan
         assert plan.pool
-        self.pool = Pool(Slots(plan.segments, plan.pool.places), plan.pool.workers, launcher, lost, self._heed_stop)
+        self.pool = Pool(
+            Slots(plan.segments, plan.pool.places), plan.pool.workers, launcher, lost, self._attend_to_others
+        )
         self.faults = FaultLog(self.say)
         self.save: Callable[[], dict[str, Any]] = lambda: self.state
         """Gives the state for a checkpoint. It must fit the tables during every step and every wait for the pool."""
         self._store = Store(plan.segments, session.image, plan.settings.keep_snapshots)
+        self._logged, self._next_sending = list[Logged](), 0.0
 
     def publish(self, version: int, weights: Mapping[str, Any] | None = None) -> None:
         """Puts the tables, or these arrays, in the store."""
@@ -40,12 +46,25 @@ class Coordinator(Worker):
     def say(self, text: str) -> None:
         self._launcher.send(Notice(text))
 
-    def _heed_stop(self) -> None:
+    def log(self, /, **values: float) -> None:
+        """In bundles, since waking the launcher for each quick step would take a CPU from the pool."""
+        self._logged.append(Logged(self.rank, self.steps, values))
+        if time.monotonic() >= self._next_sending:
+            self._send_logged()
+
+    def _send_logged(self) -> None:
+        if self._logged:
+            self._launcher.send(self._logged)
+            self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
+
+    def _attend_to_others(self) -> None:
         """A step may be hours away."""
+        self._send_logged()
         if self._session.control.board.stop_asked:
             self._park()
 
     def _encode(self, skip: bool = False) -> bytes | None:
+        self._send_logged()
         self.state = self.save()
         return super()._encode(skip)
 
