@@ -11,6 +11,7 @@ from shmps.runtime.events import Logged, Notice
 from shmps.settings import JobSettings
 
 _PRINT_SECONDS = 1.0
+_ALSO_PLAIN = ("x0", "environment")
 
 
 def launch_section(kind: str, settings: Mapping[str, Any]) -> None:
@@ -28,7 +29,10 @@ def launch_section(kind: str, settings: Mapping[str, Any]) -> None:
         keys["optimizer"] = make_optimizer(keys["optimizer"])
     files: dict[str, dict[str, Any]] = {}
     for name in keys.keys() & config.SECTIONS[kind]:
-        keys[name] = _named_in_file(keys[name], files) if config.names_python(keys[name]) else keys[name]
+        if config.names_python(keys[name]):
+            keys[name] = _named_in_file(keys[name], files)
+        elif name not in _ALSO_PLAIN:
+            raise InputError(f'{name} must be "FILE.py:NAME", not {keys[name]!r}')
     print(_LAUNCHERS[kind](keys, on_event=_Progress(), **job), file=sys.stderr)
 
 
@@ -48,7 +52,7 @@ def _evolve(keys: dict[str, Any], **job: Any) -> str:
 
     if ("fitness" in keys) == ("environment" in keys):
         raise InputError('[evolve] needs either fitness = "FILE.py:FUNCTION" or environment = "NAME"')
-    if given := keys.pop("environment", None):
+    if (given := keys.pop("environment", None)) is not None:
         keys["fitness"] = construct(shmps.Environment, given if isinstance(given, dict) else {"name": given})
     if "sigma" in keys:
         keys["sigma"] = make_rate(keys["sigma"])

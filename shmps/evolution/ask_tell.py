@@ -2,7 +2,7 @@
 
 import fcntl
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
@@ -66,6 +66,7 @@ class Evolution:
         self._noise = noise.Noise(table, size, self._job.seed, self._problem.settings.mirrored)
         self._noise.fill()
         self._folder: RunFolder | None = None
+        self._id: str | None = None  # of the search, once it has a folder
         self._stamp: Any = None  # of the folder, as it was last read or written
         self._load()
 
@@ -120,8 +121,8 @@ class Evolution:
                     strategy.tell(self._pending_key(sample), as_reward(reward))
                 except InputError as error:
                     refusals.append(str(error))
-                if strategy.gathered >= self._problem.settings.population:
-                    strategy.history.add(strategy.update())
+            if strategy.gathered >= self._problem.settings.population:
+                strategy.history.add(strategy.update())
         if refusals:
             more = f", and {len(refusals) - 3} more" * (len(refusals) > 3)
             taken = f"; the other {len(pairs) - len(refusals)} were taken" * (len(pairs) > len(refusals))
@@ -166,6 +167,7 @@ class Evolution:
 
     def _pending_key(self, sample: Any) -> int:
         key, strategy = sample.key if isinstance(sample, Sample) else sample, self._strategy
+        key = int(key) if isinstance(key, str) and key.isdecimal() else key  # as JSON's keys are
         if not isinstance(key, int | np.integer) or isinstance(key, bool) or not 0 <= key < strategy.next_key:
             raise InputError(f"sample {key!r} is unknown")
         if key not in strategy.pending:
@@ -194,14 +196,16 @@ class Evolution:
         if self._folder and origin.saved is None:
             raise RunFolderError(f"{self._folder.path} has no checkpoint")
         arena = Arena.private(table_bytes({THETA: self._specs[THETA].form}, 1, {}) + (1 << 20))
-        self._tables = LocalTables(origin.create_tables(arena), self._specs, self._job.seed)
         saved = plain.loads(record) if (record := origin.cut().records[0]) else {}
+        if self._folder and self._id not in (None, saved.get("id")):
+            raise RunFolderError(f"{self._folder.path} now holds another search")
+        self._id, self._tables = saved.get("id"), LocalTables(origin.create_tables(arena), self._specs, self._job.seed)
         self._strategy = Strategy(self._problem, self._tables, self._noise, self._job.keep - 1, saved)
         self._stamp = self._folder and _stamp_of(self._folder)
 
     def _write(self, run: RunFolder) -> None:
-        version = self._strategy.version
-        cut = Cut(run.next_number(), version, None, [version], [plain.dumps(self._strategy.saved())])
+        version, self._id = self._strategy.version, self._id or os.urandom(8).hex()
+        cut = Cut(run.next_number(), version, None, [version], [plain.dumps(self._strategy.saved() | {"id": self._id})])
         run.save(cut, self._tables.image.arena, None, self._identity, keep=1)
         self._stamp = _stamp_of(run)
 
@@ -230,6 +234,8 @@ def _paired(samples: Any, rewards: Any) -> list[tuple[Any, Any]]:
         return list(samples.items())
     if isinstance(samples, Sample | str) or not hasattr(samples, "__iter__"):
         return [(samples, rewards)]
+    if isinstance(rewards, Mapping | Set):
+        raise InputError("rewards must be in the order of the samples; a dict by key is given alone")
     listed, values = list(samples), list(rewards) if hasattr(rewards, "__iter__") else []
     if len(listed) != len(values):
         raise InputError(f"tell needs a reward for each of the {len(listed)} samples, and got {len(values)}")

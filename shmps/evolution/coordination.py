@@ -37,7 +37,7 @@ class _Evolution:
         self._noise = shared_noise(problem, self._pool.slots, coordinator.seed)
         self._noise.fill()
         self._strategy = Strategy(problem, coordinator, self._noise, limits.max_age or 0, saved.get("strategy", {}))
-        self._moments = Moments(inputs, saved.get("moments", {})) if inputs else None
+        self._moments = Moments(coordinator.weights(OBSERVATIONS), saved.get("moments", {})) if inputs else None
         self._tallies = self._pool.slots.buffers(np.float64, tally_length(inputs))
         self._began, self._reward = time.monotonic() - saved.get("seconds", 0.0), saved.get("reward", math.nan)
         self._deadline = self._began + limits.seconds if limits.seconds else None
@@ -57,7 +57,7 @@ class _Evolution:
         if not self._reached_limit():
             self._hand_out(again)
             (self._run_generations if sync else self._run_freely)()
-        if 2 * sum(self._outcomes) > len(self._outcomes) == strategy.counts["evaluations"]:
+        if 2 * sum(self._outcomes) > len(self._outcomes):
             raise self._failure()
         return {
             "best": strategy.best,
@@ -92,12 +92,12 @@ class _Evolution:
     def _run_generations(self) -> None:
         pool, strategy = self._pool, self._strategy
         while not self._reached_limit():
-            if not pool.outstanding and not strategy.gathered:
-                self._ask(self._population)
+            if not pool.outstanding:
+                self._ask(self._population - strategy.gathered)
             # Most rewards are taken in while the last samples still run.
             for finished in pool.wait(max(pool.outstanding * 7 // 8, min(pool.outstanding, 32)), self._deadline):
                 self._take(finished)
-            if not pool.outstanding:
+            if strategy.gathered >= self._population:
                 self._update()
 
     def _run_freely(self) -> None:
@@ -116,8 +116,6 @@ class _Evolution:
             rate, last = len(ended) / ((now := time.monotonic()) - last), now
             wanted = min(int(rate * _QUEUED_SECONDS), 2 * queue, self._population // 2)
             queue = max(least_queue(pool.workers), wanted)
-        if self._reached_limit() == "evaluations" and strategy.gathered:
-            self._update()
 
     def _take(self, finished: Finished) -> None:
         slot, key, reward, note, fault = finished

@@ -1,6 +1,7 @@
 """A Gymnasium environment as a fitness function: a small policy, and observations normalised alike in all workers."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from shmps.evolution.problem import THETA
 
 OBSERVATIONS = "observations"  # a table of two rows: their mean, and the inverse of their deviation
 _LEAST_VARIANCE, _CLIP = 1e-6, 10.0
+_INHERITED = 1e6  # observations that an earlier run's table counts for
 
 
 class Environment:
@@ -33,7 +35,9 @@ class Environment:
         widths = [hidden] if isinstance(hidden, int) else list(hidden)
         if not all(isinstance(each, int | np.integer) and each > 0 for each in (*widths, episodes)):
             raise InputError(f"hidden and episodes must be whole numbers above 0, not {hidden!r} and {episodes!r}")
+        self._spec = None
         simulator = self.make()
+        self._spec = simulator.spec  # workers lack what the user's script registered
         self._observation_space, self._action_space = simulator.observation_space, simulator.action_space
         simulator.close()
         from gymnasium import spaces
@@ -53,13 +57,15 @@ class Environment:
         if callable(self.name):
             return self.name(**self.options)
         try:
-            return gymnasium.make(self.name, **self.options)
+            return gymnasium.make(self._spec) if self._spec else gymnasium.make(self.name, **self.options)
         except (gymnasium.error.Error, TypeError) as error:
             raise InputError(f"cannot make the environment {self.name!r}: {error}") from None
 
     def about(self) -> dict[str, Any]:
         name = self.name if isinstance(self.name, str) else None
-        return {"name": name, "layers": self._layers, "episodes": self.episodes, "normalize": self.normalize}
+        options = json.loads(json.dumps(self.options, skipkeys=True, default=lambda value: type(value).__name__))
+        policy = {"layers": self._layers, "episodes": self.episodes, "normalize": self.normalize}
+        return {"name": name, "options": options, **policy}
 
     def first_weights(self, seed: int) -> Any:
         """Each layer's matrix and then its bias. The last layer starts at zero, so no action is preferred."""
@@ -124,8 +130,10 @@ class Environment:
 class Moments:
     """The observations of all samples so far. Each generation's tallies are added in the order of their keys."""
 
-    def __init__(self, inputs: int, saved: dict[str, Any]) -> None:
-        self._total = saved.get("total", np.zeros(1 + 2 * inputs))
+    def __init__(self, table: Any, saved: dict[str, Any]) -> None:
+        mean, scale = table.astype(np.float64)
+        inherited = _INHERITED * bool(mean.any())
+        self._total = saved.get("total", inherited * np.concatenate([[1], mean, mean**2 + scale**-2]))
         self._tallies: dict[int, Any] = saved.get("tallies", {})
 
     def saved(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def as_reward(value: Any) -> float:
     try:
         if not isinstance(value, str | bytes):
             return float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         pass
     found = f"an array of shape {tuple(value.shape)}" if hasattr(value, "shape") else repr(value)[:40]
     raise InputError(f"a reward must be one number, not {found}")

@@ -71,6 +71,8 @@ def evolve(
     if isinstance(fitness, Environment):
         x0, about["environment"] = _weights_for(fitness, x0, job.seed, bool(args or setup)), fitness.about()
         setup, fitness = fitness.make, fitness.play
+    elif isinstance(fitness, str):
+        raise InputError(f"the fitness must be a function: for Gymnasium, give shmps.Environment({fitness!r})")
     elif x0 is None:
         raise InputError("evolve needs x0, the first centre")
     problem, centre = Problem.checked(x0, sigma, optimizer, strategy)

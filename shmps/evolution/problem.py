@@ -8,7 +8,7 @@ import numpy as np
 
 from shmps.errors import InputError
 from shmps.evolution.settings import StrategySettings
-from shmps.optimizers import Adam, Optimizer, Sum
+from shmps.optimizers import FTRL, Adam, Optimizer, Sum
 from shmps.optimizers.named import as_keys
 from shmps.optimizers.settings import Rate
 from shmps.tables.handles import as_number
@@ -38,6 +38,8 @@ class Problem:
             raise InputError("x0 is empty" if not centre.size else "x0 holds a value that is not finite in float32")
         sigma = sigma if callable(sigma) else _checked_sigma(sigma)
         table = Dense(centre.shape, init=centre, optimizer=Adam(_rate_for(sigma)) if optimizer is None else optimizer)
+        if isinstance(optimizer, FTRL):
+            raise InputError("FTRL makes the weights from its own state, so it cannot start from x0")
         problem = cls(centre.shape, sigma, table.optimizer, settings)
         if not problem.sigma_at(0):
             raise InputError("sigma must begin above 0")

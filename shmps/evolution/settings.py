@@ -26,6 +26,8 @@ class Limits(Settings, frozen=True, kw_only=True):
     )
     evaluations: Annotated[int, count("Stop after so many samples.", 0)] | None = None
     seconds: Annotated[float, Meta(gt=0, description="Stop after so long.")] | None = None
-    target: Annotated[float, Meta(description="Stop once a generation's mean reward is at least this.")] | None = None
+    target: (
+        Annotated[float, Meta(ge=-1e308, description="Stop once a generation's mean reward is at least this.")] | None
+    ) = None
     timeout: Annotated[float, Meta(gt=0, description="Seconds after which an evaluation fails.")] | None = None
     max_age: Annotated[int, count("Drop a sample once the centre has moved more than so many times.", 0)] | None = None

@@ -21,6 +21,7 @@ class Tables(Protocol):
     def weights(self, name: str) -> Any: ...
     def gradient(self, name: str) -> Any: ...
     def push(self, name: str, grad: Any) -> None: ...
+    def set_lr(self, name: str, lr: float) -> None: ...
 
 
 class Best(NamedTuple):
@@ -139,6 +140,8 @@ class Strategy:
         gradient = self._gradient(keys, versions, rewards, sigma) if moves else None
         self._keep_centres()
         if moves:
+            if callable(rate := self.problem.optimizer.rate):  # by generations, as sigma is, and not by pushes
+                self._tables.set_lr(THETA, rate(self.version + 1))
             self._tables.push(THETA, gradient)
         self.version, self._batch = self.version + 1, []
         self.next_key += self.next_key & self._noise.pair_bit

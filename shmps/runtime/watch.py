@@ -10,7 +10,7 @@ from typing import Any, cast
 from shmps.cache import folder as cache
 from shmps.errors import JobStoppedError, ProcessDiedError, ShmpsError
 from shmps.runtime.child import Failure
-from shmps.runtime.events import Dismissal, Ending, Logged, Notice
+from shmps.runtime.events import Ending, Logged, Notice
 from shmps.runtime.pool.relief import Relief
 from shmps.runtime.processes import Child, Crew
 from shmps.runtime.result import Metrics
@@ -57,15 +57,9 @@ class Watch:
                     ending = message
                 elif message == ("gone",):
                     gone.add(link)
-                elif isinstance(message, list):
-                    for each in message:
+                elif not (relief and relief.hears(links[link], message)):
+                    for each in message if isinstance(message, list) else [message]:
                         self._hear(links[link], each)
-                elif relief and isinstance(message, Dismissal):
-                    relief.dismiss(message)
-                elif relief and message == ("ready",):
-                    relief.ready.add(links[link].pid)
-                else:
-                    self._hear(links[link], message)
         return ending
 
     def _hear(self, child: Child, message: Any) -> None:

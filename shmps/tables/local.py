@@ -50,6 +50,9 @@ class LocalTables:
             self._gradients[name] = padded[: table.size // 4].reshape(self.weights(name).shape)
         return self._gradients[name]
 
+    def set_lr(self, name: str, lr: float) -> None:
+        self.image.tables[name].header.lr = checked_rate(lr)
+
     def push(self, name: str, grad: Any) -> None:
         storage, buffer = self.image.tables[name], self.gradient(name)
         if callable(rate := self._specs[name].optimizer.rate):  # an error could not leave the kernel

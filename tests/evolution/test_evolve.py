@@ -31,7 +31,7 @@ def bits(result):
 def test_sync_has_the_same_bits_on_any_number_of_workers_and_after_a_resume(tmp_path):
     one = evolve(workers=1)
     assert bits(one) == bits(evolve(workers=4)) != bits(evolve(seed=1))
-    evolve(generations=5, out=tmp_path / "run")
+    evolve(generations=None, evaluations=55, out=tmp_path / "run")
     assert bits(evolve(workers=3, out=tmp_path / "run", resume=True)) == bits(one)
     with pytest.raises(shmps.RunFolderError, match="population has changed from 10 to 12"):
         evolve(out=tmp_path / "run", resume=True, population=12)
@@ -80,6 +80,15 @@ def test_failed_samples_are_counted_and_the_run_goes_on(mode, tmp_path):
 def test_it_stops_with_the_cause_when_most_samples_fail(fitness, cause):
     with pytest.raises(shmps.JobFailedError, match=cause):
         evolve(fitness, generations=10**6)
+
+
+def test_a_replacement_may_fail_in_setup_once(tmp_path):
+    def setup():
+        if (tmp_path / "crash").exists() and first_time(tmp_path / "busy"):
+            raise OSError("port in use")
+
+    result = evolve(lambda *_: os._exit(1) if first_time(tmp_path / "crash") else 1, setup=setup, workers=1)
+    assert (result.failed, result.restarts) == (1, 0) and (tmp_path / "busy").exists()
 
 
 def test_an_error_or_a_crash_in_setup_ends_the_job():
@@ -173,7 +182,8 @@ def test_cartpole_is_solved(mode, seed):
 
 
 def test_observations_are_normalised_by_all_workers_episodes():
-    pendulum = shmps.Environment("Pendulum-v1", hidden=[], options={"max_episode_steps": 20})
+    gymnasium.register("OnlyHere-v0", gymnasium.spec("Pendulum-v1").entry_point, max_episode_steps=20)
+    pendulum = shmps.Environment("OnlyHere-v0", hidden=[], options={"g": 9.0})
     one, three = (shmps.evolve(pendulum, population=40, generations=3, workers=n).snapshot for n in (1, 3))
     assert all(one[name].tobytes() == three[name].tobytes() for name in ("theta", "observations"))
     mean, scale = one["observations"]

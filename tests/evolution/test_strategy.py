@@ -100,3 +100,23 @@ def test_saving_refuses_to_replace_a_run_or_to_lose_a_schedule(tmp_path):
         shmps.Evolution(np.ones(2)).save(tmp_path / "run")
     with pytest.raises(shmps.InputError, match="a function cannot be saved"):
         shmps.Evolution(np.ones(2), sigma=lambda t: 1 / t).save(tmp_path / "other")
+
+
+def test_one_tell_uses_all_its_rewards_and_only_for_its_own_search(tmp_path):
+    search = shmps.Evolution(np.zeros(2), population=4, keep=2)
+    search.tell(search.ask(40), range(40))
+    assert (search.generations, search.counts["dropped"]) == (1, 0)
+    search.save(tmp_path / "run")
+    samples = search.ask()
+    with pytest.raises(shmps.InputError, match="in the order of the samples"):
+        search.tell(samples, {sample.key: 1.0 for sample in samples})
+    shmps.Evolution(np.ones(2), population=4, keep=2).save(tmp_path / "run", overwrite=True)
+    with pytest.raises(shmps.RunFolderError, match="another search"):
+        search.tell(samples, range(4))
+
+
+def test_the_rate_follows_sigma_through_flat_generations():
+    search = shmps.Evolution(np.zeros(2), population=4, sigma=shmps.Cosine(0.1, 5, end=0.001))
+    for rewards in [[0] * 4] * 5 + [range(4)]:
+        search.tell(search.ask(), rewards)
+    np.testing.assert_allclose(abs(search.centre), 0.001 / 4, rtol=1e-3)
