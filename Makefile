@@ -40,4 +40,4 @@ bench:
 	.venv-bench/bin/python -m benchmarks
 
 clean:
-	rm -rf .venv .venv-bench data/flights data/bench runs/flights
+	rm -rf .venv .venv-bench .venv-flower data/flights data/bench runs/flights

@@ -54,7 +54,8 @@ def peer(label: str, function: str, *arguments: Any) -> Trial:
 def run_peer(function: str, *arguments: Any) -> Figures:
     # The allocator's settings are read when a process starts. They help torch and slow Vowpal Wabbit.
     tuning = TUNED_FOR_TORCH if function.startswith("torch") else ONE_THREAD
-    output = run([sys.executable, "-m", "benchmarks.peers", function, json.dumps(arguments)], **tuning)
+    python = ["tests/offline.sh", ".venv-flower/bin/python"] if function.startswith("flower") else [sys.executable]
+    output = run([*python, "-m", "benchmarks.peers", function, json.dumps(arguments)], **tuning)
     return dict(json.loads(output.splitlines()[-1]))
 
 

@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from shmps.evolution.ask_tell import Evolution
     from shmps.evolution.environment import Environment
     from shmps.evolution.job import evolve
+    from shmps.federated.client import Client
+    from shmps.federated.job import federate
+    from shmps.federated.partitions import dirichlet_partition, iid_partition
     from shmps.initializers import Gaussian, TruncatedGaussian, Uniform
     from shmps.optimizers import FTRL, SGD, Adagrad, Adam, Cosine, Exponential, LazyAdam, Linear, Momentum, Sum
     from shmps.runtime.job import Job, launch, start
@@ -39,6 +42,9 @@ _MODULES = {
     "evolution.ask_tell": "Evolution",
     "evolution.environment": "Environment",
     "evolution.job": "evolve",
+    "federated.client": "Client",
+    "federated.job": "federate",
+    "federated.partitions": "dirichlet_partition iid_partition",
     "initializers": "Gaussian TruncatedGaussian Uniform",
     "optimizers": "FTRL SGD Adagrad Adam Cosine Exponential LazyAdam Linear Momentum Sum",
     "runtime.job": "Job launch start",
@@ -53,6 +59,7 @@ __all__ = [
     "SGD",
     "Adagrad",
     "Adam",
+    "Client",
     "Cosine",
     "Dense",
     "Environment",
@@ -78,7 +85,10 @@ __all__ = [
     "Uniform",
     "Worker",
     "attach",
+    "dirichlet_partition",
     "evolve",
+    "federate",
+    "iid_partition",
     "launch",
     "load",
     "start",

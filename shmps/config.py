@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 GROUPS = (TrainingSettings, DataSettings, JobSettings)
 PATHS = ("train", "valid", "out", "start_from")
 SPELLINGS = {"start_from": "from"}  # which Python keeps for itself
-SECTIONS = {"evolve": ("fitness", "setup", "x0", "environment")}  # with the keys that may be FILE.py:NAME
+SECTIONS = {  # with the keys that may be FILE.py:NAME
+    "evolve": ("fitness", "setup", "x0", "environment"),
+    "federate": ("client", "weights", "setup", "evaluate", "aggregate", "delay"),
+}
 
 
 class Setting(NamedTuple):

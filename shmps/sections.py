@@ -11,7 +11,7 @@ from shmps.runtime.events import Logged, Notice
 from shmps.settings import JobSettings
 
 _PRINT_SECONDS = 1.0
-_ALSO_PLAIN = ("x0", "environment")
+_ALSO_PLAIN = ("x0", "environment", "delay")
 
 
 def launch_section(kind: str, settings: Mapping[str, Any]) -> None:
@@ -64,7 +64,21 @@ def _evolve(keys: dict[str, Any], **job: Any) -> str:
     )
 
 
-_LAUNCHERS: dict[str, Callable[..., str]] = {"evolve": _evolve}
+def _federate(keys: dict[str, Any], **job: Any) -> str:
+    import shmps
+
+    if not keys.keys() >= {"client", "weights"}:
+        raise InputError('[federate] needs client = "FILE.py:FUNCTION" and weights = "FILE.py:NAME"')
+    result = shmps.federate(keys.pop("client"), **keys, **job)
+    last = result.history[-1] if result.history else {}
+    scores = "".join(f"; {name} {value:.6g}" for name, value in last.items() if name.startswith("eval_"))
+    return (
+        f"{result.rounds:,} rounds ({result.failed:,} failed) of {result.updates:,} updates in all "
+        f"({result.dropouts:,} dropouts, {result.refused:,} refused){scores}; the model is saved in {job['out']}"
+    )
+
+
+_LAUNCHERS: dict[str, Callable[..., str]] = {"evolve": _evolve, "federate": _federate}
 
 
 class _Progress:

@@ -32,7 +32,7 @@ def launch(job: str | None, **flags: Any) -> None:
     shmps launch job.toml --workers 4
     shmps launch job.py:train --workers 4
 
-    A TOML file has the flags as keys, and flags override it. One with an [evolve] section runs an evolution strategy.
+    A TOML file has the flags as keys, and flags override it. An [evolve] or [federate] section runs that job.
     """
     settings = read_job(job) | flags
     if kinds := sorted(settings.keys() & config.SECTIONS):

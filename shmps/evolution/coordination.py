@@ -146,7 +146,7 @@ class _Evolution:
         self._strategy.history.add(entry)
         self._reward = entry.get("reward", math.nan)
         if self._moments:
-            coordinator.set(OBSERVATIONS, self._moments.fold())
+            coordinator.writable(OBSERVATIONS)[...] = self._moments.fold()
         coordinator.step()
         coordinator.publish(self._strategy.version)
-        coordinator.log(**entry)
+        coordinator.report(self._strategy.version, entry)

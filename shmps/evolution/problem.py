@@ -8,9 +8,9 @@ import numpy as np
 
 from shmps.errors import InputError
 from shmps.evolution.settings import StrategySettings
-from shmps.optimizers import FTRL, Adam, Optimizer, Sum
+from shmps.optimizers import Adam, Optimizer
 from shmps.optimizers.named import as_keys
-from shmps.optimizers.settings import Rate
+from shmps.optimizers.settings import Rate, uphill
 from shmps.tables.handles import as_number
 from shmps.tables.specs import Dense, as_float32
 
@@ -25,6 +25,7 @@ class Problem:
     shape: tuple[int, ...]
     sigma: Rate
     optimizer: Optimizer
+    uphill: int
     settings: StrategySettings
 
     @classmethod
@@ -38,9 +39,7 @@ class Problem:
             raise InputError("x0 is empty" if not centre.size else "x0 holds a value that is not finite in float32")
         sigma = sigma if callable(sigma) else _checked_sigma(sigma)
         table = Dense(centre.shape, init=centre, optimizer=Adam(_rate_for(sigma)) if optimizer is None else optimizer)
-        if isinstance(optimizer, FTRL):
-            raise InputError("FTRL makes the weights from its own state, so it cannot start from x0")
-        problem = cls(centre.shape, sigma, table.optimizer, settings)
+        problem = cls(centre.shape, sigma, table.optimizer, uphill(table.optimizer), settings)
         if not problem.sigma_at(0):
             raise InputError("sigma must begin above 0")
         return problem, table
@@ -48,11 +47,6 @@ class Problem:
     @property
     def size(self) -> int:
         return int(np.prod(self.shape))
-
-    @property
-    def uphill(self) -> int:
-        """The sign of a push that raises the reward."""
-        return 1 if isinstance(self.optimizer, Sum) else -1
 
     def sigma_at(self, version: int) -> float:
         """A schedule counts generations from 1, and may end at 0."""

@@ -221,3 +221,10 @@ class FTRL(Optimizer):
 OPTIMIZERS: dict[str, type[Optimizer]] = {
     kind.__name__: kind for kind in (Sum, SGD, Momentum, Adam, LazyAdam, Adagrad, FTRL)
 }
+
+
+def uphill(optimizer: Optimizer) -> int:
+    """The sign of a push that moves weights along it."""
+    if isinstance(optimizer, FTRL):
+        raise InputError("FTRL makes the weights from its own state, so it cannot start from given ones")
+    return 1 if isinstance(optimizer, Sum) else -1

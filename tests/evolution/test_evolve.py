@@ -1,7 +1,5 @@
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import gymnasium
@@ -9,9 +7,8 @@ import numpy as np
 import pytest
 
 import shmps
-from shmps.checkpoints.folder import RunFolder
 from shmps.runtime.events import Notice
-from tests.recovery.jobs import first_time, wait_until
+from tests.recovery.jobs import first_time, survive_endings, wait_until
 
 
 def noisy(theta, rng):
@@ -141,18 +138,7 @@ generations = 80
 def test_a_job_file_survives_a_kill_and_a_stop_with_the_same_bits(tmp_path):
     (tmp_path / "job.py").write_text(JOB)
     (tmp_path / "job.toml").write_text(TOML)
-    launch = [sys.executable, "-m", "shmps_cli", "launch", tmp_path / "job.toml", "--workers", "2", "--out"]
-    run = tmp_path / "run"
-    subprocess.run([*launch, tmp_path / "whole"], check=True)
-    for ending in (signal.SIGKILL, signal.SIGINT):
-        before = RunFolder(run).numbers()
-        with subprocess.Popen([*launch, run, "--resume"]) as process:
-            wait_until(lambda before=before: RunFolder(run).numbers() != before)
-            assert shmps.attach(run)["theta"].any()
-            process.send_signal(ending)
-        assert shmps.load(run).step < 80
-    subprocess.run([*launch, run, "--resume"], check=True)
-    assert shmps.load(run)["theta"].tobytes() == shmps.load(tmp_path / "whole")["theta"].tobytes()
+    survive_endings(tmp_path, 80)
 
 
 def test_a_killed_scheduler_is_a_restart_with_the_same_bits(tmp_path):

@@ -105,3 +105,18 @@ def write_clicks(path, rows):
     lines = (f"{int(label)},u{one},i{other}\n" for label, one, other in zip(clicked, user, item, strict=True))
     path.write_text("clicked,user,item\n" + "".join(lines))
     return path
+
+
+def survive_endings(folder, steps):
+    """Its job.toml must end with the same bits after a kill and a Ctrl-C as when it is left alone."""
+    launch, run = [*COMMAND, "launch", folder / "job.toml", "--workers", "2", "--out"], folder / "run"
+    subprocess.run([*launch, folder / "whole"], check=True)
+    for ending in (signal.SIGKILL, signal.SIGINT):
+        before = RunFolder(run).numbers()
+        with subprocess.Popen([*launch, run, "--resume"]) as process:
+            wait_until(lambda before=before: RunFolder(run).numbers() != before)
+            assert shmps.attach(run).step > 0
+            process.send_signal(ending)
+        assert shmps.load(run).step < steps
+    subprocess.run([*launch, run, "--resume"], check=True)
+    assert bits(shmps.load(run)) == bits(shmps.load(folder / "whole")) and shmps.load(run).step == steps

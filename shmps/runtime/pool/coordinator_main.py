@@ -18,7 +18,8 @@ from shmps.runtime.scheduler_main import Scheduler
 from shmps.runtime.session import Session
 from shmps.runtime.worker import Worker
 from shmps.runtime.worker_main import work
-from shmps.snapshots.store import Store
+from shmps.snapshots import store
+from shmps.snapshots.snapshot import Snapshot
 
 _LOG_SECONDS = 0.05
 
@@ -36,19 +37,26 @@ class Coordinator(Worker):
         self.faults = FaultLog(self.say)
         self.save: Callable[[], dict[str, Any]] = lambda: self.state
         """Gives the state for a checkpoint. It must fit the tables during every step and every wait for the pool."""
-        self._store = Store(plan.segments, session.image, plan.settings.keep_snapshots)
+        self._store = store.Store(plan.segments, session.image, plan.settings.keep_snapshots)
         self._logged, self._next_sending = list[Logged](), 0.0
 
     def publish(self, version: int, weights: Mapping[str, Any] | None = None) -> None:
         """Puts the tables, or these arrays, in the store."""
         self._store.put(version, version, weights)
 
+    def read(self, version: int) -> Snapshot:
+        return store.read(self._session.plan.segments, version)
+
+    def writable(self, name: str) -> Any:
+        """A dense table's weights. Nobody else reads them but for a cut, during a step or a wait."""
+        return self._session.image.tables[name].tensors()["weights"]
+
     def say(self, text: str) -> None:
         self._launcher.send(Notice(text))
 
-    def log(self, /, **values: float) -> None:
+    def report(self, step: int, values: dict[str, float]) -> None:
         """In bundles, since waking the launcher for each quick step would take a CPU from the pool."""
-        self._logged.append(Logged(self.rank, self.steps, values))
+        self._logged.append(Logged(self.rank, step, values))
         if time.monotonic() >= self._next_sending:
             self._send_logged()
 

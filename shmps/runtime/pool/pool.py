@@ -37,18 +37,25 @@ class Pool:
         self.outstanding = 0
         self.time_limit: float | None = None
         self._found, self._reasons = np.empty(len(slots.tasks), np.int64), dict[int, str]()
+        self._timed = np.zeros(len(slots.tasks), bool)
         self._unreported: list[Finished] = []
         self._busy, self._began, self._next_check = 0, 0, 0.0
 
-    def hand_out(self, keys: Sequence[int], version: int, notes: Iterable[Any] = ()) -> None:
-        """There must be a free slot for each key. A note that is not None goes with the key at its position."""
+    def hand_out(
+        self, keys: Sequence[int], versions: int | Sequence[int], notes: Iterable[Any] = (), timed: bool = True
+    ) -> list[int]:
+        """Gives their slots, of which enough must be free. A note that is not None goes with the key at its place."""
         chosen = self.free[: -len(keys) - 1 : -1]
         del self.free[len(self.free) - len(keys) :]
         for slot, note in zip(chosen, notes, strict=False):
             if note is not None:
                 self.slots.write_note(slot, pickle.dumps(note))
         self.outstanding += len(keys)
-        shared.post(self.slots.address, np.array(chosen, np.int64), np.array(keys, np.int64), version)
+        tasks = np.empty((3, len(keys)), np.int64)
+        tasks[0], tasks[1], tasks[2] = chosen, keys, versions
+        self._timed[tasks[0]] = timed
+        shared.post(self.slots.address, *tasks)
+        return chosen
 
     def release(self, slots: Iterable[int]) -> None:
         self.free.extend(slots)
@@ -90,7 +97,7 @@ class Pool:
         if self.time_limit:
             limit = time.monotonic_ns() - int(self.time_limit * 1e9)
             started = self.slots.records[:, _STARTED]
-            for slot in np.flatnonzero((states > DONE) & (started > 0) & (started < limit)).tolist():
+            for slot in np.flatnonzero(self._timed & (states > DONE) & (started > 0) & (started < limit)).tolist():
                 self._withdraw(slot, f"it ran past its time limit of {self.time_limit:g} s")
 
     def _give_up(self, slot: int, reason: str) -> None:
@@ -106,10 +113,18 @@ class Pool:
             self._reasons[slot] = reason
             self._launcher.send(Dismissal(state))
 
-    def withdraw_all(self, reason: str) -> None:
+    def withdraw_all(self, reason: str, sparing: Sequence[int] = ()) -> None:
         """Every task that is not done will end with this fault. Queued ones go first, so that none starts."""
         for slot in np.argsort(self.slots.records[:, _STATE]).tolist():
-            self._withdraw(slot, reason)
+            if slot not in sparing:
+                self._withdraw(slot, reason)
+
+    def await_first_task(self) -> None:
+        """Until a worker has started up, no deadline should run."""
+        while not (self._began or self._unreported or self.slots.records[:, _STARTED].any()):
+            time.sleep(0.002)
+            self._mind_the_workers()
+            self._on_tick()
 
     def busy_share(self) -> float:
         """Of the workers' time since the first task began, the share that they spent in tasks."""

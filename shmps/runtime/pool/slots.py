@@ -115,12 +115,12 @@ def _now(context: _Context) -> Any:
 
 
 @kernel
-def post(context_at: int, slots: I64, keys: I64, version: int) -> None:
+def post(context_at: int, slots: I64, keys: I64, versions: I64) -> None:
     context = _Context.at(context_at)
     first = atomic_load(context.posted)
     for index in range(len(slots)):
         task = Task.nth(context.tasks, slots[index])
-        task.key, task.version, task.started, task.state = keys[index], version, 0, -1 - first - index
+        task.key, task.version, task.started, task.state = keys[index], versions[index], 0, -1 - first - index
         pointer(context.queue, np.int64)[(first + index) % context.count] = slots[index]
     atomic_add(context.posted, len(slots))
     ring(context.bell, 1, len(slots))
