@@ -68,11 +68,13 @@ def comparisons(quick: bool) -> list[Comparison]:
     for name, (shape, rounds) in list(IDLE.items())[: 1 if quick else None]:
         ours, flower = Trial("shmps", idle_rounds, (*shape, rounds)), peer("Flower", "flower.idle_rounds", *shape)
         rows.append(Comparison(f"federated/idle/{name}", UNIT, ours, flower, *(20, 50) * (name == "1e5")))
-    serial, few = peer("a serial loop", "serial.training_rounds"), Trial("100 clients, round 100", memory, (100, 100))
+    serial, threaded = (peer(f"a serial loop, {n} BLAS thread", "serial.training_rounds", n) for n in (1, 2))
+    few = Trial("100 clients, round 100", memory, (100, 100))
     iid = Trial("IID clients", accuracy, (None, 0.0))
     return [
         *rows,
         Comparison("federated/training", UNIT, Trial("shmps", training_rounds), serial, 1.7, 1.9),
+        Comparison("federated/training", UNIT, Trial("shmps", training_rounds), threaded),
         Comparison("federated/memory/10000-clients", "MB", Trial("shmps", memory, (10_000, 100)), few, 1.02),
         Comparison("federated/memory/round-1000", "MB", Trial("shmps", memory, (100, 1000)), few, 1.02),
         Comparison("federated/accuracy/alpha-0.1", "accuracy", Trial("shmps", accuracy, (0.1, 0.0)), iid),

@@ -16,6 +16,7 @@ FUTEX_CALL = {"x86_64": 202, "aarch64": 98}[platform.machine()]
 FUTEX_WAIT, FUTEX_WAKE = 0, 1
 
 _MAP_FIXED, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 23, 25
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
 for _function, _count in ((_libc.mmap, 6), (_libc.munmap, 2), (_libc.madvise, 3), (_libc.syscall, 4)):
@@ -77,6 +78,12 @@ def fault_in(address: int, size: int) -> None:
 def give_back(address: int, size: int, shared: bool) -> None:
     """Frees the memory behind whole pages, which then read as zeros."""
     _libc.madvise(address, size, mmap.MADV_REMOVE if shared else mmap.MADV_DONTNEED)
+
+
+def reuse_freed_memory() -> None:
+    """Starts malloc at the limits that it would only grow into. Else each temporary array is faulted in anew."""
+    _libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+    _libc.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def wake_all(address: int) -> None:

@@ -1,4 +1,4 @@
-"""The example's clients in a plain loop in one process, with one BLAS thread or two, whichever is faster."""
+"""The example's clients in a plain loop in one process."""
 
 import time
 from types import SimpleNamespace
@@ -11,7 +11,7 @@ from benchmarks.timing import steps_per_second
 from examples import federated as example
 
 
-def training_rounds() -> Figures:
+def training_rounds(threads: int) -> Figures:
     data, weights, rng = example.load(), example.first_weights(), np.random.default_rng(0)
 
     def one_round() -> None:
@@ -24,8 +24,5 @@ def training_rounds() -> Figures:
                 total[name] += count * array
         weights.update({name: array / examples for name, array in total.items()})
 
-    rates = []
-    for threads in (1, 2):
-        with threadpool_limits(threads):
-            rates.append(steps_per_second(one_round, time.monotonic))
-    return {"rounds/s": max(rates)}
+    with threadpool_limits(threads):
+        return {"rounds/s": steps_per_second(one_round, time.monotonic)}

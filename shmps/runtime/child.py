@@ -75,6 +75,7 @@ def main(rank: int, to_launcher: Connection, others: list[Connection], modules: 
     assert parent is not None
     os.set_inheritable(parent.sentinel, False)
     linux.die_with(parent.sentinel)
+    linux.reuse_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     launcher = Link(to_launcher)
     try:

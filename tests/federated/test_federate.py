@@ -53,7 +53,8 @@ def test_it_equals_a_serial_loop(server, tmp_path):
     result = federate(recording, args=(tmp_path,), optimizer=optimizer, averaged=["bn.*"])
     model, m, v = FIRST, 0, 0
     for t in range(1, 7):
-        assert len(chosen := visits(tmp_path, t)) == 4
+        chosen = visits(tmp_path, t)
+        assert len(chosen) == 4
         new = mean_of([trained(number, t, model) for number, _ in chosen])
         g = model["w"] - new["w"]
         if server == "momentum":
