@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from shmps.runtime.pool.coordinator_main import Coordinator
 
 _NOTHING = Report()
+_WORTH_WAKING = 3e-4  # seconds
 _LATE = "the round's deadline passed"
 
 
@@ -70,7 +71,9 @@ class Gathering:
                 pool.await_first_task()
                 self._deadline = time.monotonic() + self._seconds
             running = len(out) - len(ended)
-            self._collect(ended, max(1, running // 2 if waiting else running), None if self.is_late else self._deadline)
+            # Most rows are added while the last clients still run, unless those are too quick to be worth a waking.
+            wanted = running // 2 if waiting else running - pool.workers * (pool.task_seconds > _WORTH_WAKING)
+            self._collect(ended, wanted if wanted > 0 else running, None if self.is_late else self._deadline)
             if self._deadline and not self.is_late and time.monotonic() >= self._deadline:
                 self.is_late = True
                 self.lost["dropouts"] += len(waiting)

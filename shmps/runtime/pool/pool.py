@@ -34,7 +34,7 @@ class Pool:
         """Another thread fills `lost`. `on_tick` is called now and then during a wait."""
         self.slots, self.workers, self._launcher, self._lost, self._on_tick = slots, workers, launcher, lost, on_tick
         self.free = list(reversed(range(len(slots.tasks))))
-        self.outstanding = 0
+        self.outstanding, self.task_seconds = 0, 0.0  # those of the last task
         self.time_limit: float | None = None
         self._found, self._reasons = np.empty(len(slots.tasks), np.int64), dict[int, str]()
         self._timed = np.zeros(len(slots.tasks), bool)
@@ -80,7 +80,8 @@ class Pool:
 
     def _read(self, slot: int) -> Finished:
         task = self.slots.tasks[slot]
-        self._busy += task.ended - task.started
+        self._busy += (spent := task.ended - task.started)
+        self.task_seconds = spent * 1e-9
         self._began = self._began or task.started
         if not task.noted:
             return Finished(slot, task.key, task.value)

@@ -21,6 +21,7 @@ from shmps.structs import address_of
 IDLE, DONE = 0, 1
 DOOMED = 1 << 40  # beside a pid: the worker is about to be killed, and may not finish
 RETURNED, RAISED = 0, 1
+_NOTE_ROOM = 512
 _TICK = 20_000_000  # nanoseconds
 
 
@@ -28,7 +29,7 @@ class Task(Struct, align=LINE):
     state: int
     key: int
     version: int  # of the model, in the store
-    noted: int  # whether a note goes with it: first to the worker, and then back
+    noted: int  # the bytes of a note that goes with it: first to the worker, and then back
     started: int
     ended: int
     outcome: int
@@ -46,6 +47,7 @@ class Layout(NamedTuple):
     wanted: int
     queue: int  # the slot of each posted task, as a ring
     tasks: int
+    notes: int
     buffers: int  # one for each slot, for what a task gives back
     common: int  # for whatever the coordinator has for all workers
     slots: int
@@ -71,7 +73,7 @@ class _Context(Struct):
 
 def lay_out(arena: Arena, count: int, buffer_bytes: int, common_bytes: int) -> Layout:
     buffer_bytes = round_up(buffer_bytes, LINE)
-    sizes = [*[LINE] * 6, 8 * count, Task.SIZE * count, buffer_bytes * count, common_bytes]
+    sizes = [*[LINE] * 6, 8 * count, Task.SIZE * count, _NOTE_ROOM * count, buffer_bytes * count, common_bytes]
     return Layout._make([*map(arena.allocate, sizes), count, buffer_bytes])
 
 
@@ -85,6 +87,7 @@ class Slots:
         self._context = _Context.new(count=layout.slots, pid=os.getpid(), **addresses)
         self.address = address_of(self._context)
         self.tasks = [Task.nth(arena.base + layout.tasks, slot) for slot in range(layout.slots)]
+        self._notes = arena.array(layout.notes, np.uint8, (layout.slots * _NOTE_ROOM,)).data
         self.records = arena.array(layout.tasks, np.int64, (layout.slots, Task.SIZE // 8))
 
     def buffers(self, dtype: Any, length: int) -> Any:
@@ -97,15 +100,21 @@ class Slots:
         return self._arena.array(self._layout.common, dtype, (length,))
 
     def write_note(self, slot: int, note: bytes) -> None:
-        """A segment of its own, since a worker that died while it grew an arena would leave it broken."""
-        path = self._segments.path(f"note-{slot}")
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(note)
-        self.tasks[slot].noted = 1
+        """A long one is a segment of its own: a worker that died while it grew an arena would leave that broken."""
+        if len(note) <= _NOTE_ROOM:
+            self._notes[slot * _NOTE_ROOM :][: len(note)] = note
+        else:
+            path = self._segments.path(f"note-{slot}")
+            with open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o600)) as file:
+                file.write(note)
+        self.tasks[slot].noted = len(note)
 
     def take_note(self, slot: int) -> bytes:
-        self.tasks[slot].noted = 0
-        return self._segments.path(f"note-{slot}").read_bytes()
+        size, self.tasks[slot].noted = self.tasks[slot].noted, 0
+        if size <= _NOTE_ROOM:
+            return bytes(self._notes[slot * _NOTE_ROOM :][:size])
+        with open(self._segments.path(f"note-{slot}"), "rb") as file:
+            return file.read(size)
 
 
 @helper
