@@ -138,6 +138,7 @@ class _Evolution:
             raise self._failure()
 
     def _failure(self) -> Exception:
+        self._coordinator.checkpoint()
         return self._coordinator.faults.error(f"{sum(self._outcomes)} of the last {len(self._outcomes)} samples failed")
 
     def _update(self) -> None:

@@ -52,9 +52,9 @@ class Mean:
 
 
 def privatise(model: Model, row: Any, base: Mapping[str, Any], clip: float | None, noise: float, rng: Any) -> None:
-    """Scales the change from `base` down to a norm of `clip`, then adds noise. Integer tensors take no part."""
+    """Scales the change from `base` down to a norm of `clip`, then adds noise. Statistics and counters take no part."""
     views = model.views(row)
-    changes = {each.name: views[each.name] - base[each.name] for each in model.tensors if each.counter is None}
+    changes = {each.name: views[each.name] - base[each.name] for each in model.tensors if not each.averaged}
     norm = sum(float(np.square(change, dtype=np.float64).sum()) for change in changes.values()) ** 0.5
     for name, change in changes.items():
         if clip and norm > clip:

@@ -1,7 +1,5 @@
 """What a worker does with a client: it gives it the round's model and its own state, and checks what comes back."""
 
-import random
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,7 +11,7 @@ from shmps.federated.averaging import privatise, rebase
 from shmps.federated.model import Model
 from shmps.federated.settings import RoundSettings
 from shmps.runtime.pool.slots import Task
-from shmps.runtime.pool.streams import Streams
+from shmps.runtime.pool.streams import Streams, seed_globals
 from shmps.tables.handles import as_number
 
 if TYPE_CHECKING:
@@ -54,15 +52,6 @@ def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
         raise InputError(f"each of {', '.join(map(str, values))} must be one number: {error}") from None
 
 
-def _seed_globals(rng: np.random.Generator) -> None:
-    """Dropout layers and loaders draw from these, which would otherwise carry one client's luck to the next."""
-    seed = int(rng.bit_generator.random_raw())
-    random.seed(seed)
-    np.random.seed(seed & 0xFFFFFFFF)
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-
-
 class Host:
     """Runs one worker's tasks. The pool's common word is the current version; a task's own may be older."""
 
@@ -87,11 +76,13 @@ class Host:
 
     def __call__(self, slot: int, task: Task) -> float:
         current, stored = int(self._current[0]), self._runner.take_note(slot)
-        _seed_globals(rng := self._own.start(task.key, current))
+        rng = self._own.start(task.key, current)
+        seed_globals(int(rng.bit_generator.random_raw()))
         weights = self._model.shaped(self._weights(task.version), copy=True)
         if task.key == EVALUATION and self._evaluate:
             found = self._evaluate(weights, *self._arguments)
-            found = {} if found is None else found if isinstance(found, Mapping) else {"score": found}
+            if not isinstance(found := {} if found is None else found, Mapping):
+                raise InputError(f"evaluate must return a dict of numbers, not {type(found).__name__}")
             self._runner.send_note(slot, Report(metrics=_numbers(found)))
             return 0.0
         client = Client(task.key, current + 1, task.version, rng, plain.loads(stored) if stored else {})

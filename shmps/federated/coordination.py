@@ -15,6 +15,7 @@ from shmps.federated.model import Model
 from shmps.federated.schedule import Buffered, Delay, Rounds
 from shmps.federated.settings import Limits, RoundSettings
 from shmps.runtime.pool.history import History
+from shmps.runtime.pool.streams import seed_globals
 
 if TYPE_CHECKING:
     from shmps.runtime.pool.coordinator_main import Coordinator
@@ -89,21 +90,22 @@ class _Rounds:
             self._round()
             if self._failed_in_a_row >= self._limits.patience:
                 needed = f"with too few updates or no examples (a round needs {self._settings.buffer})"
+                self._coordinator.checkpoint()
                 raise faults.error(f"{self._failed_in_a_row} rounds in a row failed, {needed}")
         if faults.last and not self._counts["updates"]:
             raise faults.error("no client gave an update")
         if self._unevaluated:
-            gathering.begin(self._version, None)
+            gathering.begin(self._version)
             self._begin_evaluation()
             self._end_evaluation()
         return {"history": self._history, "counts": self._counts, "rounds": self._version}
 
     def _round(self) -> None:
         gathering, schedule, needed = self._gathering, self._schedule, self._settings.buffer or 1
-        gathering.begin(self._version, self._limits.deadline)
+        gathering.begin(self._version)
         self._begin_evaluation()
         schedule.begin(self._version)
-        while (missing := needed - len(gathering.accepted)) and not gathering.is_late:
+        while missing := needed - len(gathering.accepted):
             if gathering.lost.total() >= max(needed, self._settings.per_round or 1) or not (
                 next_ := schedule.draw(missing)
             ):
@@ -146,6 +148,7 @@ class _Rounds:
                 self._gathering.accepted, key=lambda each: each.arrival.client
             )
         ]
+        seed_globals(self._coordinator.seed + self._version)
         weights = aggregate(updates, model.shaped(self._tables, copy=True))
         try:
             return model.row_of(weights)
@@ -166,20 +169,22 @@ class _Rounds:
 
     def _record(self, succeeded: bool, examples: float) -> None:
         accepted = self._gathering.accepted
-        for arrival, _, _, report in accepted:
+        for arrival, _, _, report in accepted if succeeded else ():
             if report.state:
                 self._states[arrival.client] = report.state
             else:
                 self._states.pop(arrival.client, None)
         counts = dict.fromkeys(COUNTS[1:], 0) | (self._gathering.lost + self._schedule.lost)
         stale = sum(each.arrival.version != self._version for each in accepted)
-        counts |= {"failed": not succeeded, "updates": len(accepted), "stale": stale}
+        counts |= {"failed": int(not succeeded), "updates": len(accepted), "stale": stale}
         self._counts.update(counts)
         self._version, self._between_rounds = self._version + 1, self._schedule.saved()
         self._failed_in_a_row = 0 if succeeded else self._failed_in_a_row + 1
         if not succeeded and self._counts["failed"] <= self._limits.patience:
-            found = f"{len(accepted)} of the {self._settings.buffer} updates that it needs, and {examples:g} examples"
-            self._coordinator.say(f"round {self._version} failed and keeps the model: it has {found}")
+            lost, needed = counts["dropouts"] + counts["refused"], self._settings.buffer
+            why = f"it lost {lost} clients and needs {needed} updates, as threshold says"
+            why = "its clients had no examples" if len(accepted) == needed else why
+            self._coordinator.say(f"round {self._version} failed and keeps the model: {why}")
         times = {"clock": self._schedule.clock, "seconds": time.monotonic() - self._began}
         entry = {"round": self._version, **counts, "examples": examples, **times, **self._gathering.metrics()}
         due = self._version % self._limits.evaluate_every == 0 or self._version == self._limits.rounds

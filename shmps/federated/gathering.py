@@ -1,6 +1,5 @@
 """One round's updates: running the clients, and adding their rows up in the clients' order."""
 
-import time
 from collections import Counter, deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
 _NOTHING = Report()
 _WORTH_WAKING = 3e-4  # seconds
-_LATE = "the round's deadline passed"
 
 
 class Accepted(NamedTuple):
@@ -40,14 +38,14 @@ class Gathering:
         self.evaluation: Mapping[str, float] = {}
         self._evaluating: list[int] = []  # its slot
 
-    def begin(self, version: int, seconds: float | None) -> None:
-        self._round, self._seconds, self._deadline = version + 1, seconds, 0.0
+    def begin(self, version: int) -> None:
+        self._round = version + 1
         self._pool.slots.common(np.int64, 1)[0] = version
         if self._mean:
             self._mean.clear()
         else:
             self._pool.release(each.slot for each in self.accepted)
-        self.accepted, self.is_late = [], False
+        self.accepted = []
         self.lost.clear()
 
     def start_evaluation(self) -> None:
@@ -56,7 +54,7 @@ class Gathering:
 
     def await_evaluation(self) -> None:
         while self._evaluating:
-            self._collect({}, 1, None)
+            self._collect({}, 1)
 
     def run(self, arrivals: list[Arrival]) -> None:
         pool, waiting, out = self._pool, deque(sorted(arrivals, key=lambda each: each.client)), deque[Arrival]()
@@ -67,22 +65,14 @@ class Gathering:
                 notes = map(self._states.get, clients) if self._states else ()
                 pool.hand_out(clients, [each.version for each in batch], notes)
                 out += batch
-            if self._seconds and not self._deadline:
-                pool.await_first_task()
-                self._deadline = time.monotonic() + self._seconds
             running = len(out) - len(ended)
             # Most rows are added while the last clients still run, unless those are too quick to be worth a waking.
             wanted = running // 2 if waiting else running - pool.workers * (pool.task_seconds > _WORTH_WAKING)
-            self._collect(ended, wanted if wanted > 0 else running, None if self.is_late else self._deadline)
-            if self._deadline and not self.is_late and time.monotonic() >= self._deadline:
-                self.is_late = True
-                self.lost["dropouts"] += len(waiting)
-                waiting.clear()
-                pool.withdraw_all(_LATE, sparing=self._evaluating)
+            self._collect(ended, wanted if wanted > 0 else running)
             self._take_in_order(out, ended)
 
-    def _collect(self, ended: dict[int, Finished], count: int, deadline: float | None) -> None:
-        for finished in self._pool.wait(count, deadline):
+    def _collect(self, ended: dict[int, Finished], count: int) -> None:
+        for finished in self._pool.wait(count):
             if finished.key != EVALUATION:
                 ended[finished.key] = finished
                 continue
@@ -102,7 +92,11 @@ class Gathering:
             self._pool.free.append(slot)
             self.lost["dropouts" if fault else "refused"] += 1
             subject = f"client {client} in round {self._round}"
-            self._faults.add(subject, "dropped out" if fault else "is refused", fault or _refusal(client, note.refusal))
+            self._faults.add(
+                subject,
+                "dropped out" if fault else "is refused",
+                fault or Fault(note.refusal, place=f"{client} {note.refusal}"),
+            )
         if self._mean and (new := self.accepted[first:]):
             self._mean.add(
                 [self._first_row + self._stride * each.slot for each in new], [each.examples for each in new]
@@ -116,7 +110,3 @@ class Gathering:
             for name, value in report.metrics.items() if examples else ():
                 sums[name], weights[name] = sums.get(name, 0) + examples * value, weights.get(name, 0) + examples
         return {name: total / weights[name] for name, total in sums.items()}
-
-
-def _refusal(client: int, reason: str) -> Fault:
-    return Fault(reason, place=f"{client} {reason}")

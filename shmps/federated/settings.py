@@ -36,7 +36,7 @@ class RoundSettings(Settings, frozen=True, kw_only=True):
         if not sync and (self.threshold < 1 or self.window):
             raise InputError("threshold and window are for sync rounds: an async one closes when its buffer is full")
         if self.window and not has_delay:
-            raise InputError("window is on the simulated clock, so it needs a delay; deadline is in real seconds")
+            raise InputError("window is on the simulated clock, so it needs a delay; timeout is in real seconds")
         if sync:
             needed, age = math.ceil(chosen * Fraction(self.threshold).limit_denominator(10**9)), 0
         else:
@@ -50,6 +50,5 @@ class Limits(Settings, frozen=True, kw_only=True):
 
     rounds: Annotated[int, count("Stop after so many rounds.", 0)] = 10
     timeout: Annotated[float, Meta(gt=0, description="Real seconds after which a client drops out.")] | None = None
-    deadline: Annotated[float, Meta(gt=0, description="Real seconds after which a round closes.")] | None = None
     patience: Annotated[int, count("Stop after so many failed rounds in a row.")] = 10
     evaluate_every: Annotated[int, count("Rounds between evaluations. The last round always has one.")] = 1

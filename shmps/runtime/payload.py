@@ -70,13 +70,13 @@ class Payload:
         return Packed(arena.add(self._stream.getbuffer()), list(map(arena.add, self._buffers)), self._argument_buffers)
 
 
-def unpack(arena: Arena, fields: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
-    """Large arguments are read-only. Arrays that the function itself refers to are copied only if it writes to them."""
+def unpack(arena: Arena, fields: tuple[Any, ...], read_only: bool = False) -> tuple[Any, tuple[Any, ...]]:
+    """Large arguments are read-only, or all. The function's own arrays are copied only if it writes to them."""
     global unpacking
     packed, (shared, own) = Packed(*fields), arena.views()
     buffers = [
         bytearray(shared[start : start + size])
-        if size < LARGE_BYTES
+        if size < LARGE_BYTES and not (read_only and index < packed.argument_buffers)
         else (shared if index < packed.argument_buffers else own)[start : start + size]
         for index, (start, size) in enumerate(packed.buffers)
     ]

@@ -165,7 +165,7 @@ def test_a_failed_round_keeps_the_model_and_failing_on_stops_the_job():
         time.sleep(100 * (client.round == 3 and client.id == 1))
         return w + 1, client.round != 2
 
-    result = federate(moody, np.zeros(2), clients=2, per_round=2, rounds=4, deadline=1.0)
+    result = federate(moody, np.zeros(2), clients=2, per_round=2, rounds=4, timeout=0.5)
     assert [entry["failed"] for entry in result.history] == [0, 1, 1, 0] and result.weights.tolist() == [2, 2]
     with pytest.raises(shmps.JobFailedError, match=r"(?s)10 rounds in a row.*KeyError.*w\[.typo.\]"):
         federate(lambda c, w: w["typo"], rounds=10**6)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from shmps.errors import JobFailedError
 
-_MOST_CAUSES = 10
+_MOST_TRACEBACKS, _MOST_LINES = 10, 200
 
 
 class Fault(NamedTuple):
@@ -25,14 +25,17 @@ class Fault(NamedTuple):
 
 class FaultLog:
     def __init__(self, say: Callable[[str], None]) -> None:
-        self._say, self._told = say, set[str]()
+        self._say, self._told = say, (set[str](), set[str]())
         self.last: tuple[str, Fault] | None = None
 
     def add(self, subject: str, outcome: str, fault: Fault) -> None:
         self.last = subject, fault
-        if (cause := fault.place or fault.reason) not in self._told and len(self._told) < _MOST_CAUSES:
-            self._told.add(cause)
-            self._say(f"{subject} {outcome}: {fault.reason}\n{fault.traceback}".rstrip())
+        told = self._told[bool(fault.traceback)]
+        room = (_MOST_TRACEBACKS if fault.traceback else _MOST_LINES) - len(told)
+        if room and (cause := fault.place or fault.reason) not in told:
+            told.add(cause)
+            rest = "\nfurther ones are only counted" * (room == 1)
+            self._say(f"{subject} {outcome}: {fault.reason}\n{fault.traceback}".rstrip() + rest)
 
     def error(self, verdict: str) -> JobFailedError:
         """With the last fault, and its traceback as a note."""

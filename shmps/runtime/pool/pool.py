@@ -114,19 +114,6 @@ class Pool:
             self._reasons[slot] = reason
             self._launcher.send(Dismissal(state))
 
-    def withdraw_all(self, reason: str, sparing: Sequence[int] = ()) -> None:
-        """Every task that is not done will end with this fault. Queued ones go first, so that none starts."""
-        for slot in np.argsort(self.slots.records[:, _STATE]).tolist():
-            if slot not in sparing:
-                self._withdraw(slot, reason)
-
-    def await_first_task(self) -> None:
-        """Until a worker has started up, no deadline should run."""
-        while not (self._began or self._unreported or self.slots.records[:, _STARTED].any()):
-            time.sleep(0.002)
-            self._mind_the_workers()
-            self._on_tick()
-
     def busy_share(self) -> float:
         """Of the workers' time since the first task began, the share that they spent in tasks."""
         now, records = time.monotonic_ns(), self.slots.records
@@ -137,4 +124,5 @@ class Pool:
         """Idle workers leave by themselves, and so flush their files. The others are killed."""
         shared.close(self.slots.address)
         self._launcher.send(Dismissal(None))
-        self.withdraw_all("the job has ended")
+        for slot in range(len(self.slots.tasks)):
+            self._withdraw(slot, "the job has ended")

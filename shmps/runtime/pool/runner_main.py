@@ -12,6 +12,7 @@ from shmps.runtime.child import Link, wait_for_the_end
 from shmps.runtime.plan import Plan
 from shmps.runtime.pool.faults import Fault
 from shmps.runtime.pool.slots import RAISED, RETURNED, Slots, Task, claim, finish
+from shmps.runtime.pool.streams import seed_globals
 from shmps.runtime.session import take_contents
 from shmps.snapshots.store import Reader
 
@@ -40,7 +41,8 @@ def run(plan: Plan, rank: int, launcher: Link) -> None:
     assert plan.pool
     take_contents(plan)
     runner = Runner(plan)
-    function, (serve, setup, *arguments) = payload.unpack(plan.open("payload"), plan.pool.function)
+    function, (serve, setup, *arguments) = payload.unpack(plan.open("payload"), plan.pool.function, read_only=True)
+    seed_globals(runner.seed)  # so that each worker sets up alike
     run_task: Callable[[int, Task], float] = serve(runner, function, [setup(*arguments)] if setup else arguments)
     context, tasks, next_slot, end = runner.slots.address, runner.slots.tasks, claim.function, finish.function
     patience = _PATIENCE * (plan.pool.workers <= plan.pool.cpus)
