@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test soak lint bench clean
+.PHONY: run test test-torch soak lint bench clean
 
 .venv/.run: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,10 @@ BIN := .venv/bin
 .venv/.dev: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/.torch: .venv/.dev
+	$(BIN)/pip install --quiet torch==2.13.0
 	touch $@
 
 data/flights/test.csv: | .venv/.run
@@ -25,10 +29,14 @@ test: .venv/.dev
 	$(BIN)/python -m compileall -q shmps cli
 	$(BIN)/pytest -q
 
+test-torch: .venv/.torch
+	$(BIN)/python -m compileall -q shmps cli
+	$(BIN)/pytest -q tests/torch
+
 soak: .venv/.dev
 	$(BIN)/python -m tests.recovery.soak
 
-lint: .venv/.dev
+lint: .venv/.torch
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -5,10 +5,10 @@ from fnmatch import fnmatch
 
 import click
 
-from benchmarks import clicks, dense, evolution, federated, formats, growth, models, recovery, sparse, startup
+from benchmarks import adapter, clicks, dense, evolution, federated, formats, growth, models, recovery, sparse, startup
 from benchmarks.harness import Comparison, markdown_table, measure, run_peer
 
-BENCHMARKS = (clicks, formats, models, dense, sparse, growth, evolution, federated, recovery, startup)
+BENCHMARKS = (clicks, formats, models, dense, sparse, growth, evolution, federated, adapter, recovery, startup)
 
 
 def matches(comparison: Comparison, name: str) -> bool:

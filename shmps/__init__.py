@@ -97,6 +97,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "torch":
+        return importlib.import_module("shmps.torch")
     if name not in _HOMES:
         raise AttributeError(f"module 'shmps' has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(f"shmps.{_HOMES[name]}"), name)

@@ -3,7 +3,10 @@
 The tensor `json` holds the value. Every JSON object in it has one key, which says what it stands for.
 """
 
+import importlib
 import json
+import sys
+from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -32,7 +35,9 @@ def _encode(value: Any, arrays: dict[str, Any]) -> Any:
         return [_encode(item, arrays) for item in value]
     if type(value) in _COLLECTIONS.values():
         return {type(value).__name__: [_encode(item, arrays) for item in value]}
-    if type(value) is dict:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor) and value.dtype != torch.bfloat16:
+        return {"tensor": _encode(value.detach().numpy(), arrays)}
+    if type(value) in (dict, OrderedDict):
         return {"dict": [[_encode(key, arrays), _encode(item, arrays)] for key, item in value.items()]}
     found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else f"a {type(value).__name__}"
     raise InputError(f"it holds {found}; use numbers, text, bytes, lists, tuples, sets, dicts and numeric arrays")
@@ -43,6 +48,7 @@ def loads(stored: bytes) -> Any:
     readers: dict[str, Any] = _COLLECTIONS | {
         "array": lambda name: arrays[name].copy(),
         "scalar": lambda name: arrays[name][()],
+        "tensor": lambda array: importlib.import_module("torch").from_numpy(array),
         "bytes": bytes.fromhex,
         "dict": dict,
     }

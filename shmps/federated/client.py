@@ -11,7 +11,8 @@ from shmps.federated.averaging import privatise, rebase
 from shmps.federated.model import Model
 from shmps.federated.settings import RoundSettings
 from shmps.runtime.pool.slots import Task
-from shmps.runtime.pool.streams import Streams, seed_globals
+from shmps.runtime.pool.streams import Streams
+from shmps.runtime.seeding import seed_globals
 from shmps.tables.handles import as_number
 
 if TYPE_CHECKING:

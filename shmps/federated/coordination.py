@@ -15,7 +15,7 @@ from shmps.federated.model import Model
 from shmps.federated.schedule import Buffered, Delay, Rounds
 from shmps.federated.settings import Limits, RoundSettings
 from shmps.runtime.pool.history import History
-from shmps.runtime.pool.streams import seed_globals
+from shmps.runtime.seeding import seed_globals
 
 if TYPE_CHECKING:
     from shmps.runtime.pool.coordinator_main import Coordinator

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shmps.errors import InputError
+from shmps.tables.specs import MOST_EXACT_INTEGER
 
 ALONE = "weights"  # the table of a model that is one array
-_MOST_COUNT = 1 << 24  # float32 holds every integer up to this
 
 
 class Tensor(NamedTuple):
@@ -85,8 +85,8 @@ class Model:
             for name, shape, span, counter, _ in self.tensors:
                 if (array := _as_array(name, arrays[name])).shape != shape:
                     raise InputError(f"tensor {name!r} must have shape {shape}, not {array.shape}")
-                if counter is not None and array.size and max(array.max(), -float(array.min())) > _MOST_COUNT:
-                    raise InputError(f"tensor {name!r} holds an integer beyond {_MOST_COUNT:,}")
+                if counter is not None and array.size and max(array.max(), -float(array.min())) > MOST_EXACT_INTEGER:
+                    raise InputError(f"tensor {name!r} holds an integer beyond {MOST_EXACT_INTEGER:,}")
                 row[span].reshape(shape)[...] = array
             if not row.dot(row) < np.inf:  # one quick pass, which also keeps the optimizers' squares finite
                 peaks = {

@@ -39,6 +39,7 @@ class Hyper(Struct):
     decoupled_decay: float
     limit: float
     clip_norm: float
+    joint: int
     beta1: float
     beta2: float
     eps: float

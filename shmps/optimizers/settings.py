@@ -29,6 +29,7 @@ class Optimizer:
 
     `weight_decay` adds weight_decay * w to g or, if `decoupled`, first multiplies w by 1 - lr * weight_decay.
     `clip_norm` scales a table's whole gradient down to that L2 norm, and `clip_value` then bounds each element.
+    With `joint_norm`, the norm is of the gradients of all such tables in a sync step or an async request.
     `initial_state` is the first value of the state: one number, or a mapping from the state's names.
     """
 
@@ -37,6 +38,7 @@ class Optimizer:
     decoupled: bool = False
     clip_value: float | None = None
     clip_norm: float | None = None
+    joint_norm: bool = False
     initial_state: float | Mapping[str, float] | None = field(default=None, hash=False)
 
     rule: ClassVar[Any]
@@ -93,6 +95,7 @@ class Optimizer:
     def describe(self) -> dict[str, Any]:
         """As JSON. Of a schedule that is not one of ours, only the name can be told."""
         rate, described = self.rate, {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        described["joint_norm"] = self.joint_norm or None  # as in the runs that were saved without it
         if callable(rate):
             described["lr"] = repr(rate) if type(rate) in SCHEDULES.values() else getattr(rate, "__name__", "schedule")
         return {"name": type(self).__name__, **described, "initial_state": self.starting_state()}

@@ -39,6 +39,10 @@ class Dealer:
         self._steps_if_read_ahead = range(0)  # at which some of the latest call's batches would still be unused
         self._progress_at_skip: object = None
 
+    @property
+    def next_call(self) -> int:
+        return self._calls
+
     def position(self) -> dict[str, Any]:
         self._check_replay()
         position = {"calls": max(self._calls, self._calls_before), "dealt": dict(self._dealt)}

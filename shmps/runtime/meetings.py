@@ -119,6 +119,24 @@ def _share_out(context: Context, work: int) -> None:
 
 
 @helper
+def _join_norms(context: Context, weight: float) -> None:
+    """Leaves the norm of all joint tables in each of them, as if it were that of its own summed gradient."""
+    total = 0.0
+    for writing in range(2):
+        for number in range(context.table_count):
+            table, plan = table_at(context, number), Pour.nth(context.pours, number)
+            scale = weight * weight if table.averages else 1.0
+            for shard in range(
+                table.shard_count if plan.requests and plan.pushed and Hyper.at(table.hyper).joint else 0
+            ):
+                lock = Lock.nth(table.locks, shard)
+                if writing:
+                    lock.squares = 0.0 if shard else total * scale
+                else:
+                    total += lock.squares / scale
+
+
+@helper
 def _lead_step(context: Context, meeting: Meeting, weight: float) -> None:
     enter_gate(context)
     work, clips = 0, False
@@ -129,6 +147,8 @@ def _lead_step(context: Context, meeting: Meeting, weight: float) -> None:
     for measuring in range(np.int64(clips) if work else -1, -1, -1):
         meeting.measuring = measuring
         _share_out(context, work)
+        if measuring:
+            _join_norms(context, weight)
     meeting.steps += 1
     leave_gate(context)
 

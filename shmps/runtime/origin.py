@@ -89,7 +89,7 @@ class Origin:
         if not first or any(other != first for other in others):
             return False
         record = plain.loads(first)
-        return bool(record["batches"]["calls"]) and not (record["state"] or record["rng"])
+        return bool(record["batches"]["calls"]) and not (record["state"] or record["rng"] or record.get("kept"))
 
     def rows(self) -> dict[str, int]:
         return {name: table["rows"] for name, table in self.saved.manifest["tables"].items()} if self.saved else {}

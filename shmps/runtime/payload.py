@@ -1,9 +1,12 @@
 """The user's function and arguments, on their way to the workers. Large arrays are stored once, and not copied."""
 
+import importlib
 import io
+import itertools
 import marshal
 import pickle
 import sys
+from contextlib import suppress
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -21,17 +24,30 @@ unpacking = False
 class Packed(NamedTuple):
     pickles: Span
     buffers: list[Span]
-    argument_buffers: int  # the first so many; the rest came with the function
+    shared: list[bool]  # for each: whether it is an array among the arguments, and so read-only
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    tensors: set[int]  # the addresses of torch's, which cannot be read-only
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle would drop the file's name, and tracebacks their source lines
             return marshal.loads, (marshal.dumps(value),)
         # NumPy hands over only a plain contiguous array's memory, and would copy any other into the pickle.
         if type(value) in (np.ndarray, np.memmap) and value.nbytes >= LARGE_BYTES:
             return np.asarray(value, order="A" if value.flags.forc else "C").__reduce_ex__(5)
+        if (torch := sys.modules.get("torch")) and type(value) in (torch.Tensor, torch.nn.Parameter):
+            with suppress(TypeError, RuntimeError):  # sparse, or of a type or on a device that NumPy lacks
+                if (array := value.detach().numpy()).nbytes >= LARGE_BYTES and not vars(value):
+                    self.tensors.add((array := np.ascontiguousarray(array)).ctypes.data)
+                    return _tensor, (array, type(value) is not torch.Tensor, value.requires_grad)
         return super().reducer_override(value)
+
+
+def _tensor(array: Any, is_parameter: bool, requires_grad: bool) -> Any:
+    torch = importlib.import_module("torch")
+    tensor = torch.from_numpy(array)
+    return torch.nn.Parameter(tensor, requires_grad) if is_parameter else tensor.requires_grad_(requires_grad)
 
 
 class Payload:
@@ -44,12 +60,17 @@ class Payload:
             raise InputError(f"args must be a tuple, not {type(args).__name__}")
         self._stream, self._buffers = io.BytesIO(), list[memoryview]()
         pickler = _Pickler(self._stream, protocol=5, buffer_callback=self._take)
+        pickler.tensors = set()
         try:
             pickler.dump(tuple(args))
-            self._argument_buffers = len(self._buffers)
+            arguments = len(self._buffers)
             pickler.dump(function)
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(f"the job's function or args cannot be sent to a worker: {error}") from error
+        self._shared = [
+            index < arguments and np.frombuffer(buffer, np.uint8).ctypes.data not in pickler.tensors
+            for index, buffer in enumerate(self._buffers)
+        ]
 
     def _take(self, buffer: pickle.PickleBuffer) -> bool:
         self._buffers.append(buffer.raw())
@@ -62,23 +83,23 @@ class Payload:
     def digest(self) -> str:
         """Of the arrays among the arguments: the data that a resumed job must find unchanged."""
         digest = xxh3_128()
-        for buffer in self._buffers[: self._argument_buffers]:
+        for buffer in itertools.compress(self._buffers, self._shared):
             digest.update(buffer)
         return digest.hexdigest()
 
     def store(self, arena: Arena) -> Packed:
-        return Packed(arena.add(self._stream.getbuffer()), list(map(arena.add, self._buffers)), self._argument_buffers)
+        return Packed(arena.add(self._stream.getbuffer()), list(map(arena.add, self._buffers)), self._shared)
 
 
 def unpack(arena: Arena, fields: tuple[Any, ...], read_only: bool = False) -> tuple[Any, tuple[Any, ...]]:
-    """Large arguments are read-only, or all. The function's own arrays are copied only if it writes to them."""
+    """Large arguments are read-only, or all. Tensors and the function's own arrays are copied if it writes."""
     global unpacking
     packed, (shared, own) = Packed(*fields), arena.views()
     buffers = [
         bytearray(shared[start : start + size])
-        if size < LARGE_BYTES and not (read_only and index < packed.argument_buffers)
-        else (shared if index < packed.argument_buffers else own)[start : start + size]
-        for index, (start, size) in enumerate(packed.buffers)
+        if size < LARGE_BYTES and not (read_only and is_shared)
+        else (shared if is_shared else own)[start : start + size]
+        for (start, size), is_shared in zip(packed.buffers, packed.shared, strict=True)
     ]
     unpickler = pickle.Unpickler(io.BytesIO(arena.read(*packed.pickles)), buffers=buffers)
     unpacking = True

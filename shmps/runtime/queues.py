@@ -65,11 +65,18 @@ def serve(context_at: int, rank: int, count: int) -> None:
     """Serves what a worker's queue holds. In sync mode that is only reads, and between pours they need no lock."""
     context = Context.at(context_at)
     queue, part = pointer(context.queues + 8 * context.row_words * rank, np.int64), Part.at(scratch(context, Part.SIZE))
+    part.share, part.pushes, joint = 1, 1, 0.0
+    for index in range(count):
+        part.request = context.requests + queue[index]
+        table = table_at(context, Request.at(part.request).table)
+        if Request.at(part.request).kind == PUSH and Hyper.at(table.hyper).joint:
+            joint += _squared_norm(table, part)
     for index in range(count):
         request = Request.at(context.requests + queue[index])
-        table = table_at(context, request.table)
-        part.request, part.share, part.pushes = address(request), 1, 1
-        squares = _squared_norm(table, part) if request.kind == PUSH else 0.0
+        table, squares = table_at(context, request.table), joint
+        part.request = address(request)
+        if not Hyper.at(table.hyper).joint:
+            squares = _squared_norm(table, part) if request.kind == PUSH else 0.0
         if table.kind == DENSE:
             _serve_dense(context, table, request, part, squares)
         elif context.mode == SYNC:

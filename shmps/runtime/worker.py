@@ -59,6 +59,7 @@ class Worker:
         self._chores: list[tuple[Port, Callable[[], None]]] = []
         self._mirrors: dict[str, Floats] = {}
         self._refreshed: builtins.set[str] = set()  # mirrors, by a push in this step
+        self._keepers: dict[str, Callable[[], Any]] = {}  # of what adapters need after a resume; None for nothing
         self._pushed = False  # since the last step
         self._context, self._sync = session.address, session.context.mode == SYNC
         self._meet = meetings.meet.function
@@ -319,6 +320,8 @@ class Worker:
 
         rng = self.rng.bit_generator.state if "rng" in vars(self) else self._record.get("rng")
         record = {"steps": self.steps, "rng": rng, "batches": self._dealer.position(), "skip": skip}
+        if kept := {name: value for name, keeper in self._keepers.items() if (value := keeper()) is not None}:
+            record["kept"] = kept
         try:
             return plain.dumps(record | {"state": {} if skip else self.state})
         except InputError as error:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding  # noqa: F401 (now, while the launcher is still busy)
+from xxhash import xxh3_64_intdigest
 
 from shmps.cache import folder as cache
 from shmps.runtime import payload
@@ -12,6 +13,7 @@ from shmps.runtime.child import Link
 from shmps.runtime.meetings import pour
 from shmps.runtime.plan import Plan
 from shmps.runtime.queues import serve
+from shmps.runtime.seeding import seed_torch
 from shmps.runtime.session import SYNC, Session
 from shmps.runtime.worker import Worker
 
@@ -33,6 +35,7 @@ def work(plan: Plan, rank: int, launcher: Link, scheduler: Link, kind: Callable[
     worker = kind(session, launcher, scheduler, record)
     if not record.get("skip"):
         function, args = payload.unpack(session.payload, plan.function)
+        seed_torch(xxh3_64_intdigest(b"%d" % rank, plan.settings.seed))
         refusal = "what the job's function returned cannot be sent back"
         launcher.send(("returned", payload.pickle_value(function(worker, *args), refusal)))
     if trouble := cache.trouble():

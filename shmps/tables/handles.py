@@ -90,6 +90,7 @@ class Handles:
                 "decoupled_decay" if optimizer.decoupled else "decay": optimizer.weight_decay,
                 "limit": optimizer.clip_value or unbounded,
                 "clip_norm": optimizer.clip_norm or 0,
+                "joint": bool(optimizer.clip_norm and optimizer.joint_norm),
             }
             hyper = self._hypers[key] = Hyper.new(**numbers | optimizer.constants())
             if callable(rate := optimizer.rate):

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from shmps.optimizers import OPTIMIZERS, Optimizer, Sum
 from shmps.tables.records import INDEX_BYTES_PER_ID, MOST_SIGHTINGS
 
 MOST_DIM = 1 << 20
+MOST_EXACT_INTEGER = 1 << 24  # float32 holds every one up to this
 
 
 class Form(NamedTuple):
@@ -55,6 +56,8 @@ class TableSpec:
     optimizer: Optimizer = Sum()  # noqa: RUF009 (frozen)
     reduce: Literal["mean", "sum"] | None = None
     """How sync mode combines the workers' gradients. By default "sum" for `Sum`, and else "mean"."""
+    role: str | None = field(default=None, repr=False)
+    """For shmps.torch: "trained" or "kept", if it stands for a tensor of a module."""
 
     @property
     def form(self) -> Form:

@@ -11,6 +11,7 @@ import pytest
 
 import shmps
 from shmps.runtime.events import Notice
+from tests.federated.fashion import write_fashion
 from tests.recovery.jobs import first_time, survive_endings
 
 FIRST = {"w": np.arange(6, dtype="f4").reshape(2, 3), "bn.mean": np.zeros(3, "f4"), "count": np.array(5)}
@@ -232,16 +233,8 @@ def test_partitions_deal_each_row_once(alpha):
 
 
 def test_the_example_learns_from_a_folder_that_the_user_names(tmp_path):
-    import gzip
-
-    rng = np.random.default_rng(0)
-    patterns, labels = rng.integers(128, size=(10, 784)), rng.integers(10, size=1000, dtype=np.uint8)
-    images = (patterns[labels] + rng.integers(128, size=(1000, 784))).astype(np.uint8)
-    for part in ("train", "t10k"):
-        (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + images.tobytes(), 1))
-        (tmp_path / f"{part}-labels-idx1-ubyte.gz").write_bytes(gzip.compress(bytes(8) + labels.tobytes()))
     example = Path(__file__).parents[2] / "examples" / "federated.py"
-    options = ["--data", tmp_path, "--alpha", "1", "--mu", "0.1", "--rounds", "30"]
+    options = ["--data", write_fashion(tmp_path, 1000), "--alpha", "1", "--mu", "0.1", "--rounds", "30"]
     assert float(subprocess.check_output([sys.executable, example, *options]).split()[-1]) > 0.9
 
 

@@ -12,7 +12,7 @@ from shmps.runtime.child import Link, wait_for_the_end
 from shmps.runtime.plan import Plan
 from shmps.runtime.pool.faults import Fault
 from shmps.runtime.pool.slots import RAISED, RETURNED, Slots, Task, claim, finish
-from shmps.runtime.pool.streams import seed_globals
+from shmps.runtime.seeding import seed_globals
 from shmps.runtime.session import take_contents
 from shmps.snapshots.store import Reader
 

@@ -1,8 +1,5 @@
 """Random numbers for each task, which depend on the task and not on the worker that runs it."""
 
-import random
-import sys
-from importlib.machinery import PathFinder
 from typing import Any
 
 import numpy as np
@@ -36,28 +33,3 @@ class Streams(ISpawnableSeedSequence):
     def spawn(self, n_children: int) -> Any:
         self._parent = self._parent or np.random.SeedSequence(self._state["state"])
         return self._parent.spawn(n_children)
-
-
-def seed_globals(seed: int) -> None:
-    """Dropout layers and loaders draw from these, which would otherwise carry one task's luck to the next."""
-    random.seed(seed)
-    np.random.seed(seed & 0xFFFFFFFF)
-    _AwaitingTorch.seed = seed
-    if torch := sys.modules.get("torch"):
-        torch.default_generator.manual_seed(seed)
-    elif _AwaitingTorch not in sys.meta_path:  # type: ignore[comparison-overlap]
-        sys.meta_path.insert(0, _AwaitingTorch)
-
-
-class _AwaitingTorch:
-    """For a function that imports torch only as it runs."""
-
-    seed = 0
-
-    @classmethod
-    def find_spec(cls, name: str, *_: Any) -> Any:
-        spec: Any = PathFinder.find_spec(name) if name == "torch" else None
-        if spec:
-            execute = spec.loader.exec_module
-            spec.loader.exec_module = lambda torch: (execute(torch), torch.default_generator.manual_seed(cls.seed))
-        return spec

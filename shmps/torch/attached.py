@@ -1,0 +1,151 @@
+"""A module whose parameters are a job's tables."""
+
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from shmps.errors import InputError
+from shmps.torch import loaders
+from shmps.torch.buffers import Buffers
+from shmps.torch.embeddings import Keyed, embed, embed_bags
+from shmps.torch.lookups import LiveRows
+from shmps.torch.parts import ATTACHED, Part, check_against, parts_of
+from shmps.torch.rates import Rates
+
+if TYPE_CHECKING:
+    from shmps.runtime.worker import Worker
+
+_FORWARDS: dict[Any, Any] = {nn.Embedding.forward: embed, nn.EmbeddingBag.forward: embed_bags}
+_LARGE = 1 << 18  # floats in a gradient that moves to its shared buffer while it is still in the cache
+
+
+def attach(model: nn.Module, worker: "Worker") -> "Attached":
+    """Gives the model the tables' weights, now and after each step. Use the result as you would a torch optimizer."""
+    return Attached(model, worker)
+
+
+def _tensor_on(array: Any) -> torch.Tensor:
+    with warnings.catch_warnings(action="ignore"):  # torch has no read-only tensors; `step` looks for writes instead
+        return torch.from_numpy(array)
+
+
+class Attached(torch.optim.Optimizer):
+    """It is an `Optimizer` only so that torch's schedulers take it. That class's set-up would import the compiler."""
+
+    def __init__(self, model: nn.Module, worker: "Worker") -> None:
+        self._worker = worker
+        self._rows: int | None = None  # that `batches` gave out since the last step
+        specs, self._sync = worker._session.specs, worker._sync
+        parts = check_against(
+            parts_of(model), {name: spec.form[:2] for name, spec in specs.items()}, "the job's tables"
+        )
+        for name in sorted({name for name, spec in specs.items() if spec.role} - {part.name for part in parts}):
+            raise InputError(f"the job has the table {name!r}, which is not in the model")
+        self._parameters = [part for part in parts if part.kind != "buffer"]
+        trained = [part for part in self._parameters if specs[part.name].role != "kept"]
+        self._frozen = [part for part in self._parameters if specs[part.name].role == "kept"]
+        self._dense = [(part.name, part.tensor) for part in trained if part.kind == "dense"]
+        sparse = {part.name: self._connect_rows(part) for part in self._parameters if part.kind != "dense"}
+        self._sparse = {part.name: sparse[part.name] for part in trained if part.name in sparse}
+        for part in self._parameters:
+            self._share(part, specs[part.name].role != "kept")
+        self._stamps = self._stamp()
+        self._buffers = Buffers(worker, [part for part in parts if part.kind == "buffer"], self._sync)
+        self._rates = Rates(worker, trained)
+        self.param_groups, self.defaults, self.state = self._rates.groups, {}, {}  # type: ignore[assignment]
+        self._keep_generator()
+
+    def _connect_rows(self, part: Part) -> LiveRows:
+        rows = LiveRows(self._worker, part.name, part.tensor, part.kind == "keyed")
+        for module, _ in part.owners:
+            if isinstance(module, Keyed):
+                module.source = rows
+            elif forward := _FORWARDS.get(type(module).forward):
+                module.forward = partial(forward, rows, module)
+        return rows
+
+    def _share(self, part: Part, trained: bool) -> None:
+        """Sync tables change only during a step. In the other modes a worker has its own copy of the dense ones."""
+        name, parameter, worker = part.name, part.tensor, self._worker
+        if any(getattr(module, "max_norm", None) for module, _ in part.owners):
+            raise InputError(f"{name!r} has a max_norm, which would write to the shared weights")
+        if part.kind != "keyed":
+            own = trained and part.kind == "dense"
+            parameter.data = _tensor_on(
+                worker.weights(name) if own else worker._session.image.tables[name].tensors()["weights"]
+            )
+        parameter.grad, ATTACHED[parameter] = None, True
+        if trained and part.kind == "dense" and parameter.numel() >= _LARGE and parameter.requires_grad:
+            parameter.register_post_accumulate_grad_hook(partial(_move_gradient, _tensor_on(worker.gradient(name))))  # type: ignore[no-untyped-call]
+
+    def _keep_generator(self) -> None:
+        """For dropout. A model that never draws from it can still resume on another number of workers."""
+        saved, first = self._worker._record.get("kept", {}).get("torch"), torch.get_rng_state()
+        if saved is not None:
+            torch.set_rng_state(torch.from_numpy(saved))
+        self._worker._keepers["torch"] = lambda: None if (now := torch.get_rng_state()).equal(first) else now.numpy()
+
+    def _stamp(self) -> list[tuple[int, int]]:
+        return [(part.tensor._version, part.tensor.data_ptr()) for part in self._parameters]
+
+    def step(self, weight: float | None = None) -> None:  # type: ignore[override]
+        """Pushes all gradients as one request, steps, refreshes the parameters and clears the gradients.
+
+        `weight` is this worker's share of a sync mean: by default the rows that `batches` gave it, or else 1.
+        """
+        self._check_parameters()
+        self._rates.send(self)
+        pushes, ids, offsets, pools = dict[str, Any](), dict[str, Any](), dict[str, Any](), dict[str, Any]()
+        for name, parameter in self._dense:
+            if (gradient := parameter.grad) is not None:
+                parameter.grad = None
+                pushes[name] = (gradient.to_dense() if gradient.is_sparse else gradient).detach().numpy()
+        for name, rows in self._sparse.items():
+            if taken := rows.take():
+                (ids[name], offsets[name], pools[name], _), pushes[name] = taken
+        self._buffers.add_changes(pushes)
+        weight, self._rows = next(each for each in (weight, self._rows, 1) if each is not None), None
+        if pushes:
+            self._worker.push(pushes, ids=ids or None, offsets=offsets or None, pool=pools or None)
+        self._worker.step(weight)
+        self._buffers.refresh()
+
+    def _check_parameters(self) -> None:
+        if (stamps := self._stamp()) != self._stamps:
+            name = next(
+                part.name
+                for part, *both in zip(self._parameters, stamps, self._stamps, strict=True)
+                if both[0] != both[1]
+            )
+            raise InputError(f"parameter {name!r} was changed after attach, but only the job may: use worker.set")
+        for part in self._frozen:
+            if part.tensor.grad is not None:
+                raise InputError(f"parameter {part.name!r} has no optimizer: freeze it only after making the tables")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Discards the gradients so far. There is no need for it after a step."""
+        for part in self._parameters:
+            part.tensor.grad = None
+
+    def batches(self, loader: Any, epochs: int = 1, *, call: int | None = None) -> Iterator[Any]:
+        """This worker's share of each of a DataLoader's batches. After a resume it goes on where it was."""
+        return self._counted(loaders.shares(self._worker, loader, epochs, call, self._sync))
+
+    def _counted(self, shares: Iterator[tuple[Any, int]]) -> Iterator[Any]:
+        for batch, rows in shares:
+            self._rows = (self._rows or 0) + rows
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        raise InputError("the optimizer's state is in the job's checkpoints: give the job out=RUN")
+
+
+def _move_gradient(shared: torch.Tensor, parameter: torch.Tensor) -> None:
+    """Later passes then add to the shared buffer, and a push copies nothing."""
+    gradient = parameter.grad
+    if gradient is not None and gradient is not shared and not (gradient.is_sparse or gradient.requires_grad):
+        parameter.grad = shared.copy_(gradient)
