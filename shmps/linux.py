@@ -14,6 +14,7 @@ SHARED_MEMORY = Path("/dev/shm")
 HUGE_PAGE = 2 << 20
 FUTEX_CALL = {"x86_64": 202, "aarch64": 98}[platform.machine()]
 FUTEX_WAIT, FUTEX_WAKE = 0, 1
+HUGE_PAGE_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # read only as a process starts
 
 _MAP_FIXED, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 23, 25
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -14,6 +14,7 @@ from multiprocessing.util import Finalize
 from typing import Any, Self, cast
 
 from shmps.errors import InputError
+from shmps.linux import HUGE_PAGE_MALLOC
 from shmps.runtime import child
 from shmps.segments import hold, release
 from shmps.settings import JobSettings
@@ -58,7 +59,7 @@ class _Spawn(popen_spawn_posix.Popen):
             self.pid = os.posix_spawn(
                 command[0],
                 [command[0], "-P", *command[1:]],
-                os.environ | threads,
+                (HUGE_PAGE_MALLOC if process.role == "worker" else {}) | dict(os.environ) | threads,
                 file_actions=keep,
                 setpgroup=0,
                 setsigmask=(),

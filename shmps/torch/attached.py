@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from shmps.runtime.worker import Worker
 
 _FORWARDS: dict[Any, Any] = {nn.Embedding.forward: embed, nn.EmbeddingBag.forward: embed_bags}
-_LARGE = 1 << 18  # floats in a gradient that moves to its shared buffer while it is still in the cache
 
 
 def attach(model: nn.Module, worker: "Worker") -> "Attached":
@@ -79,8 +78,6 @@ class Attached(torch.optim.Optimizer):
                 worker.weights(name) if own else worker._session.image.tables[name].tensors()["weights"]
             )
         parameter.grad, ATTACHED[parameter] = None, True
-        if trained and part.kind == "dense" and parameter.numel() >= _LARGE and parameter.requires_grad:
-            parameter.register_post_accumulate_grad_hook(partial(_move_gradient, _tensor_on(worker.gradient(name))))  # type: ignore[no-untyped-call]
 
     def _keep_generator(self) -> None:
         """For dropout. A model that never draws from it can still resume on another number of workers."""
@@ -142,10 +139,3 @@ class Attached(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         raise InputError("the optimizer's state is in the job's checkpoints: give the job out=RUN")
-
-
-def _move_gradient(shared: torch.Tensor, parameter: torch.Tensor) -> None:
-    """Later passes then add to the shared buffer, and a push copies nothing."""
-    gradient = parameter.grad
-    if gradient is not None and gradient is not shared and not (gradient.is_sparse or gradient.requires_grad):
-        parameter.grad = shared.copy_(gradient)

@@ -74,7 +74,7 @@ def test_every_optimizer_matches_torch_step_for_step(workers, mode):
 
 
 class Wide(nn.Module):
-    """Its first gradient is large enough to move to the shared buffer during the backward pass."""
+    """Its tables have many shards."""
 
     def __init__(self):
         super().__init__()
