@@ -60,7 +60,7 @@ class Evolution:
         self._problem, centre = Problem.checked(x0, sigma, optimizer, StrategySettings.checked(**settings))
         self._specs, size = {THETA: centre}, self._problem.size
         about = {_KIND: self._problem.about() | {"keep": self._job.keep}}
-        self._identity = identify(self._specs, self._job, about, "")
+        self._identity = identify(self._specs, self._job, about, {})
         build([*kernels_for(centre), *noise.KERNELS, update_alone])
         table = np.empty(noise.table_length(size), np.float32)
         self._noise = noise.Noise(table, size, self._job.seed, self._problem.settings.mirrored)

@@ -87,7 +87,7 @@ class Launcher:
         self._workers, self._cpus = settings.workers or 1, usable_cpus()
         self._folder = RunFolder(settings.out) if settings.out else None
         self._identity = identify(
-            specs, settings, about, (self._pool_payload or payload).digest() if settings.out else ""
+            specs, settings, about, (self._pool_payload or payload).digests() if settings.out else {}
         )
         self._origin = Origin(specs, settings, self._identity, self._say)
         self._watch, self._restarts, self._stack = Watch(self._workers, on_event), 0, ExitStack()

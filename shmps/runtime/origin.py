@@ -16,7 +16,9 @@ from shmps.tables.specs import Sparse, TableSpec
 from shmps.tables.storage import Chore, Storage, run_chores
 
 
-def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, data_digest: str) -> dict[str, Any]:
+def identify(
+    specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, digests: Mapping[str, str]
+) -> dict[str, Any]:
     """All that a resumed job must share with the one that it continues, as JSON."""
     tables = {
         name: {
@@ -34,7 +36,7 @@ def identify(specs: Mapping[str, TableSpec], settings: JobSettings, about: Any, 
         "seed": settings.seed,
         "tables": tables,
     }
-    identity |= {"about": about, "data in args": data_digest}
+    identity |= {"about": about, **digests}
     try:
         return dict(json.loads(json.dumps(identity, default=lambda number: number.item())))
     except (AttributeError, TypeError, ValueError) as error:
@@ -73,7 +75,8 @@ class Origin:
         self._resuming = saved is not None
         if saved:
             free = {"workers": saved.manifest["job"]["workers"]} if self._suits_any_count(saved) else {}
-            if difference := _first_difference(saved.manifest["job"], self._identity | free):
+            known = {key: self._identity.get(key) for key in saved.manifest["job"]}  # an older release recorded less
+            if difference := _first_difference(saved.manifest["job"], known | free):
                 raise RunFolderError(
                     f"cannot resume {self._settings.out}: {difference}; --from starts a new run from it"
                 )

@@ -28,7 +28,7 @@ class Packed(NamedTuple):
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    tensors: set[int]  # the addresses of torch's, which cannot be read-only
+    tensors: dict[int, bool]  # torch's, which cannot be read-only, by address: whether it is data and no parameter
 
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle would drop the file's name, and tracebacks their source lines
@@ -38,8 +38,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return np.asarray(value, order="A" if value.flags.forc else "C").__reduce_ex__(5)
         if (torch := sys.modules.get("torch")) and type(value) in (torch.Tensor, torch.nn.Parameter):
             with suppress(TypeError, RuntimeError):  # sparse, or of a type or on a device that NumPy lacks
-                if (array := value.detach().numpy()).nbytes >= LARGE_BYTES and not vars(value):
-                    self.tensors.add((array := np.ascontiguousarray(array)).ctypes.data)
+                array = value.detach().numpy()
+                if LARGE_BYTES <= array.nbytes <= value.untyped_storage().nbytes() and not vars(value):
+                    self.tensors[(array := np.ascontiguousarray(array)).ctypes.data] = type(value) is torch.Tensor
                     return _tensor, (array, type(value) is not torch.Tensor, value.requires_grad)
         return super().reducer_override(value)
 
@@ -60,17 +61,16 @@ class Payload:
             raise InputError(f"args must be a tuple, not {type(args).__name__}")
         self._stream, self._buffers = io.BytesIO(), list[memoryview]()
         pickler = _Pickler(self._stream, protocol=5, buffer_callback=self._take)
-        pickler.tensors = set()
+        pickler.tensors = {}
         try:
             pickler.dump(tuple(args))
             arguments = len(self._buffers)
             pickler.dump(function)
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise InputError(f"the job's function or args cannot be sent to a worker: {error}") from error
-        self._shared = [
-            index < arguments and np.frombuffer(buffer, np.uint8).ctypes.data not in pickler.tensors
-            for index, buffer in enumerate(self._buffers)
-        ]
+        starts = [np.frombuffer(buffer, np.uint8).ctypes.data for buffer in self._buffers[:arguments]]
+        self._shared = [start not in pickler.tensors for start in starts] + [False] * (len(self._buffers) - arguments)
+        self._tensors = [pickler.tensors.get(start, False) for start in starts]
 
     def _take(self, buffer: pickle.PickleBuffer) -> bool:
         self._buffers.append(buffer.raw())
@@ -80,10 +80,14 @@ class Payload:
     def size(self) -> int:
         return self._stream.tell() + sum(map(len, self._buffers))
 
-    def digest(self) -> str:
-        """Of the arrays among the arguments: the data that a resumed job must find unchanged."""
+    def digests(self) -> dict[str, str]:
+        """Of the arrays and large tensors among the arguments: the data that a resumed job must find unchanged."""
+        found = {"data in args": self._digest(self._shared)}
+        return found | ({"tensors in args": self._digest(self._tensors)} if any(self._tensors) else {})
+
+    def _digest(self, chosen: list[bool]) -> str:
         digest = xxh3_128()
-        for buffer in itertools.compress(self._buffers, self._shared):
+        for buffer in itertools.compress(self._buffers, chosen):
             digest.update(buffer)
         return digest.hexdigest()
 

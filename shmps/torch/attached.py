@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from shmps.errors import InputError
-from shmps.torch import loaders
 from shmps.torch.buffers import Buffers
 from shmps.torch.embeddings import Keyed, embed, embed_bags
+from shmps.torch.loaders import Dealing, Shares
 from shmps.torch.lookups import LiveRows
 from shmps.torch.parts import ATTACHED, Part, check_against, parts_of
 from shmps.torch.rates import Rates
@@ -56,6 +56,8 @@ class Attached(torch.optim.Optimizer):
         self._buffers = Buffers(worker, [part for part in parts if part.kind == "buffer"], self._sync)
         self._rates = Rates(worker, trained)
         self.param_groups, self.defaults, self.state = self._rates.groups, {}, {}  # type: ignore[assignment]
+        self._least_rows = 1 + any(isinstance(each, nn.modules.batchnorm._BatchNorm) for each in model.modules())
+        self._constants = [(part, part.tensor._version) for part in parts_of(model) if part.name not in specs]
         self._keep_generator()
 
     def _connect_rows(self, part: Part) -> LiveRows:
@@ -80,7 +82,7 @@ class Attached(torch.optim.Optimizer):
         parameter.grad, ATTACHED[parameter] = None, True
 
     def _keep_generator(self) -> None:
-        """For dropout. A model that never draws from it can still resume on another number of workers."""
+        """For dropout in a loop without `batches`. A model that never draws can resume on any number of workers."""
         saved, first = self._worker._record.get("kept", {}).get("torch"), torch.get_rng_state()
         if saved is not None:
             torch.set_rng_state(torch.from_numpy(saved))
@@ -119,6 +121,11 @@ class Attached(torch.optim.Optimizer):
                 if both[0] != both[1]
             )
             raise InputError(f"parameter {name!r} was changed after attach, but only the job may: use worker.set")
+        for part, version in self._constants:
+            if getattr(*part.owners[0])._version != version or getattr(*part.owners[0]) is not part.tensor:
+                raise InputError(
+                    f"buffer {part.name!r} changes, but no table can hold its first value: make that finite"
+                )
         for part in self._frozen:
             if part.tensor.grad is not None:
                 raise InputError(f"parameter {part.name!r} has no optimizer: freeze it only after making the tables")
@@ -130,12 +137,22 @@ class Attached(torch.optim.Optimizer):
 
     def batches(self, loader: Any, epochs: int = 1, *, call: int | None = None) -> Iterator[Any]:
         """This worker's share of each of a DataLoader's batches. After a resume it goes on where it was."""
-        return self._counted(loaders.shares(self._worker, loader, epochs, call, self._sync))
+        self._worker._keepers.pop("torch", None)  # each batch seeds the generator
+        return self._counted(Dealing(self._worker, loader, epochs, call, self._least_rows).shares())
 
-    def _counted(self, shares: Iterator[tuple[Any, int]]) -> Iterator[Any]:
+    def _counted(self, shares: Shares) -> Iterator[Any]:
+        """Batches that were only scored have no part in a step's weight."""
         for batch, rows in shares:
-            self._rows = (self._rows or 0) + rows
+            if torch.is_grad_enabled():
+                self._rows = (self._rows or 0) + rows
             yield batch
+            if self._rows is not None and all(part.tensor.grad is None for part in self._parameters):
+                self._rows = None
+
+    def register_step_pre_hook(self, hook: Any) -> Any:
+        raise InputError("this optimizer takes no hooks: call the function beside step()")
+
+    register_step_post_hook = register_step_pre_hook
 
     def state_dict(self) -> dict[str, Any]:
         raise InputError("the optimizer's state is in the job's checkpoints: give the job out=RUN")

@@ -1,102 +1,129 @@
 """A DataLoader's batches, split among the workers, in a way that a resumed job takes up."""
 
-import copy
 import itertools
-from collections.abc import Iterator
+import random
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch.utils import data
+from xxhash import xxh3_64_intdigest
 
 from shmps.errors import InputError
+from shmps.runtime.seeding import seed_globals
 from shmps.tables.apply import boundary
 
 if TYPE_CHECKING:
     from shmps.runtime.worker import Worker
 
+Shares = Iterator[tuple[Any, int]]  # each with its rows
 _ENDLESS = 1 << 50
 _KEPT = ("num_workers", "collate_fn", "timeout", "worker_init_fn", "multiprocessing_context", "prefetch_factor")
 
 
-def shares(worker: "Worker", loader: Any, epochs: int, call: int | None, sync: bool) -> Iterator[tuple[Any, int]]:
-    """This worker's part of each batch, and its rows. The worker's own dealer counts them as they are given out.
+class Dealing:
+    """One call of `batches`. The worker's own dealer counts them as they are given out, not as they are read ahead."""
 
-    It therefore does not matter how far the loader's processes have read ahead.
-    """
-    if not isinstance(loader, data.DataLoader):
-        raise InputError(f"batches needs a torch DataLoader, not {type(loader).__name__}")
-    if not isinstance(epochs, int | np.integer) or epochs < 0:
-        raise InputError(f"epochs must be a whole number from 0, not {epochs!r}")
-    if isinstance(loader.sampler, data.DistributedSampler):
-        raise InputError("batches splits each batch among the workers itself: leave out the DistributedSampler")
-    whole = loader.batch_sampler is None or isinstance(loader.dataset, data.IterableDataset)
-    number, count = worker._dealer.next_call if call is None else call, worker.count
-    total = _ENDLESS if whole else len(loader) * epochs
-    turns = (int(row[0]) // count for row in worker.batches(total * count, count, shuffle=False, call=call))
-    if whole:
-        return _whole_batches(worker, loader, epochs, number, turns)
-    return _split_batches(worker, loader, number, turns, sync)
+    def __init__(self, worker: "Worker", loader: Any, epochs: int, call: int | None, least_rows: int) -> None:
+        if not isinstance(loader, data.DataLoader):
+            raise InputError(f"batches needs a torch DataLoader, not {type(loader).__name__}")
+        if not isinstance(epochs, int | np.integer) or epochs < 0:
+            raise InputError(f"epochs must be a whole number from 0, not {epochs!r}")
+        if isinstance(loader.sampler, data.DistributedSampler):
+            raise InputError("batches splits each batch among the workers itself: leave out the DistributedSampler")
+        self._worker, self._loader, self._epochs, self._least_rows = worker, loader, epochs, least_rows
+        self._whole = loader.batch_sampler is None or isinstance(loader.dataset, data.IterableDataset)
+        self._call, total = (
+            worker._dealer.next_call if call is None else call,
+            _ENDLESS if self._whole else len(loader) * epochs,
+        )
+        self._turns = self._seeded(worker.batches(total * worker.count, worker.count, shuffle=False, call=call))
+
+    def _seed(self, *numbers: int) -> int:
+        return xxh3_64_intdigest(repr((self._call, *numbers)).encode(), self._worker.seed)
+
+    def _seeded(self, dealt: Iterator[Any]) -> Generator[int, None, None]:
+        """A batch's luck then follows from its number, whatever a resumed function did on its way there."""
+        for row in dealt:
+            seed_globals(self._seed(-1, int(row[0])))
+            yield int(row[0]) // self._worker.count
+
+    def shares(self) -> Shares:
+        return self._whole_batches() if self._whole else self._split_batches()
+
+    def _whole_batches(self) -> Shares:
+        """A stream cannot be split, so every worker reads all of it, and they take its batches in turn."""
+        worker, loader = self._worker, self._loader
+        epochs = (_alike(lambda: loader, loader, self._seed(epoch)) for epoch in range(self._epochs))
+        if (turn := next(self._turns, None)) is not None:
+            stream = itertools.chain.from_iterable(epochs)
+            for batch in itertools.islice(stream, turn * worker.count + worker.rank, None, worker.count):
+                yield batch, 1
+                next(self._turns)
+            self._turns.close()
+
+    def _split_batches(self) -> Shares:
+        orders, begun = map(self._order, range(self._epochs)), 0
+        batches: Shares = iter(())
+        for turn in self._turns:
+            epoch, position = divmod(turn, len(self._loader))
+            if epoch >= begun:
+                order, begun = next(itertools.islice(orders, epoch - begun, None)), epoch + 1
+                generator = torch.Generator().manual_seed(self._seed(epoch, self._worker.rank, position))
+                batches = _loaded(self._loader, map(self._share, itertools.islice(order, position, None)), generator)
+            if (found := next(batches))[1] or self._worker._sync:
+                yield found
+        for _ in orders:  # a sampler may count its epochs, also those that a resumed job skips
+            pass
+
+    def _order(self, epoch: int) -> Iterable[Any]:
+        """The rows of each batch, the same in every worker."""
+        batcher, rows, seed = self._loader.batch_sampler, len(self._loader.dataset), self._seed(epoch)
+        sampler: Any = batcher.sampler if type(batcher) is data.BatchSampler else None
+        shuffled = type(sampler) is data.RandomSampler and not sampler.replacement and len(sampler) == rows
+        if not shuffled and type(sampler) is not data.SequentialSampler:
+            return next(_alike(lambda: [list(batcher)], self._loader, seed))  # type: ignore[no-any-return]
+
+        def plain() -> Iterator[Any]:
+            order = np.random.default_rng(seed).permutation(rows) if shuffled else np.arange(rows)
+            yield from (order[number * batcher.batch_size :][: batcher.batch_size] for number in range(len(batcher)))
+
+        return plain()
+
+    def _share(self, batch: Any) -> tuple[Any, int]:
+        """A module cannot take an empty batch. A worker with no share gets all of it, to count for nothing."""
+        rank, sharers = self._worker.rank, min(self._worker.count, max(len(batch) // self._least_rows, 1))
+        if rank >= sharers:
+            return batch, 0
+        first, end = boundary(len(batch), sharers, rank), boundary(len(batch), sharers, rank + 1)
+        return batch[first:end], end - first
 
 
-def _seed(*numbers: int) -> int:
-    return int(np.random.SeedSequence(numbers).generate_state(1)[0])
+def _swap_generators(states: Any) -> Any:
+    found = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    if states:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])
+    return found
 
 
-def _whole_batches(worker: "Worker", loader: Any, epochs: int, call: int, turns: Any) -> Iterator[tuple[Any, int]]:
-    """A stream cannot be split, so every worker reads all of it, and they take its batches in turn."""
-
-    def stream() -> Iterator[Any]:
-        for epoch in range(epochs):
-            same = copy.copy(loader)
-            same.generator = torch.Generator().manual_seed(_seed(worker.seed, call, epoch))
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(_seed(worker.seed, call, epoch))
-                first = list(itertools.islice(batches := iter(same), 1))  # which is when a sampler shuffles
-            yield from itertools.chain(first, batches)
-
-    if (turn := next(turns, None)) is not None:
-        for batch in itertools.islice(stream(), turn * worker.count + worker.rank, None, worker.count):
-            yield batch, 1
-            next(turns)
-        turns.close()
+def _alike(make: Callable[[], Iterable[Any]], loader: Any, seed: int) -> Iterator[Any]:
+    """Iterates with global generators of its own, and the loader's, which begin the same in every worker."""
+    for holder in (loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None)):
+        if isinstance(generator := getattr(holder, "generator", None), torch.Generator):
+            generator.manual_seed(seed)
+    outer = _swap_generators(None)
+    seed_globals(seed)
+    for item in make():
+        inner = _swap_generators(outer)
+        yield item
+        outer = _swap_generators(inner)
+    _swap_generators(outer)
 
 
-def _split_batches(worker: "Worker", loader: Any, call: int, turns: Any, sync: bool) -> Iterator[tuple[Any, int]]:
-    batches: Iterator[Any] = iter(())
-    for turn in turns:
-        epoch, position = divmod(turn, len(loader))
-        if not position or (found := next(batches, None)) is None:
-            listed = _index_batches(loader, _seed(worker.seed, call, epoch), position)
-            generator = torch.Generator().manual_seed(_seed(worker.seed, call, epoch, worker.rank, position))
-            found = next(batches := _loaded(loader, (_share(each, worker) for each in listed), generator))
-        if found[1] or sync:
-            yield found
-
-
-def _index_batches(loader: Any, seed: int, first: int) -> Iterator[Any]:
-    """The same in every worker."""
-    batcher = copy.copy(loader.batch_sampler)
-    sampler = batcher.sampler = copy.copy(getattr(batcher, "sampler", None))
-    rows = len(loader.dataset)
-    shuffled = type(sampler) is data.RandomSampler and not sampler.replacement and len(sampler) == rows
-    if type(batcher) is data.BatchSampler and (shuffled or type(sampler) is data.SequentialSampler):
-        order, size = np.random.default_rng(seed).permutation(rows) if shuffled else np.arange(rows), batcher.batch_size
-        return (order[number * size :][:size] for number in range(first, len(batcher)))
-    if hasattr(sampler, "generator"):
-        sampler.generator = None  # type: ignore[union-attr]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return iter(list(batcher)[first:])
-
-
-def _share(batch: Any, worker: "Worker") -> tuple[Any, int]:
-    """A module cannot take an empty batch. A worker with no share gets all of it, to count for nothing."""
-    first, end = (boundary(len(batch), worker.count, worker.rank + edge) for edge in (0, 1))
-    return batch[first:end] if end > first else batch, end - first
-
-
-def _loaded(loader: Any, own: Iterator[tuple[Any, int]], generator: torch.Generator) -> Iterator[tuple[Any, int]]:
+def _loaded(loader: Any, own: Shares, generator: torch.Generator) -> Shares:
     dataset = loader.dataset
     if type(dataset) is data.TensorDataset and loader.collate_fn is data.default_collate:  # with no loop over rows
         for rows, count in own:

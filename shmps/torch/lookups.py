@@ -47,7 +47,7 @@ class _Read(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: torch.Tensor) -> tuple[None, ...]:
-        context.table.keep(context.lookup, gradient.detach().numpy())
+        context.table.keep(context.lookup, gradient.detach().numpy().copy())  # a parameter may adopt its memory
         return None, None, None, None
 
 

@@ -47,6 +47,6 @@ class Rates:
         schedulers = [each for each in gc.get_objects() if issubclass(type(each), LRScheduler)]
         if all(each.last_epoch <= 0 for each in schedulers if getattr(each, "optimizer", None) is optimizer):
             raise InputError(
-                f"the job resumes at step {self._worker.steps}, but its scheduler is at its start: step the scheduler "
-                "up to worker.steps first, or use a schedule of shmps's"
+                f"the job resumes at step {self._worker.steps}, but its scheduler is at its start: first step it "
+                "as often as it had been by then, or use a schedule of shmps's"
             )

@@ -155,3 +155,37 @@ def test_the_examples_learn(tmp_path):
     rows = np.stack([users * 10**9, films, 3 + users % 2 + (users % 3 - 1) * (films % 3 - 1)], 1)
     np.savetxt(tmp_path / "ratings.csv", rows, "%d", ",", header="userId,movieId,rating", comments="")
     assert last_number("examples/two_tower.py", tmp_path / "ratings.csv") < 0.3
+
+
+class Shuffler(torch.utils.data.Sampler):
+    epochs = 0
+
+    def __len__(self):
+        return 18
+
+    def __iter__(self):
+        self.epochs += 1
+        return iter(np.roll(np.random.permutation(18), self.epochs).tolist())
+
+
+class ShuffledStream(IterableDataset):
+    def __iter__(self):
+        for start in (0, 6, 12):
+            yield from (start + torch.randperm(6)).tolist()
+
+
+def test_any_shuffle_deals_each_row_once_and_scoring_carries_no_weight():
+    def train(worker, model):
+        optimizer, rows = shmps.torch.attach(model, worker), list(range(18))
+        loaders = [DataLoader(rows, 8, sampler=Shuffler()), DataLoader(ShuffledStream(), 2)]
+        seen = [torch.cat(list(optimizer.batches(each, call=n))).tolist() for n, each in enumerate(loaders)]
+        list(optimizer.batches(DataLoader(rows, 1)))
+        for x in optimizer.batches(DataLoader([0.0, 10.0], 2)):
+            model(x.float()[:, None]).mean().backward()
+            optimizer.step()
+        return seen
+
+    nn.init.zeros_((model := nn.Linear(1, 1)).weight)
+    result = shmps.launch(train, shmps.torch.tables(model, shmps.SGD(1.0)), args=(model,), workers=2)
+    assert [sorted(first + second) for first, second in zip(*result.returns, strict=True)] == [list(range(18))] * 2
+    assert result.snapshot["weight"].item() == -5
