@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-torch soak lint bench clean
+.PHONY: run test test-torch test-ray soak lint bench clean
 
 .venv/.run: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -15,6 +15,10 @@ BIN := .venv/bin
 
 .venv/.torch: .venv/.dev
 	$(BIN)/pip install --quiet torch==2.13.0
+	touch $@
+
+.venv/.ray: .venv/.dev
+	$(BIN)/pip install --quiet ray==2.61.0
 	touch $@
 
 data/flights/test.csv: | .venv/.run
@@ -33,10 +37,14 @@ test-torch: .venv/.torch
 	$(BIN)/python -m compileall -q shmps cli
 	$(BIN)/pytest -q tests/torch
 
+test-ray: .venv/.ray
+	$(BIN)/python -m compileall -q shmps cli
+	tests/offline.sh $(BIN)/pytest -q tests/ray
+
 soak: .venv/.dev
 	$(BIN)/python -m tests.recovery.soak
 
-lint: .venv/.torch
+lint: .venv/.torch .venv/.ray
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

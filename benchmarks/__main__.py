@@ -5,10 +5,23 @@ from fnmatch import fnmatch
 
 import click
 
-from benchmarks import adapter, clicks, dense, evolution, federated, formats, growth, models, recovery, sparse, startup
+from benchmarks import (
+    adapter,
+    clicks,
+    dense,
+    evolution,
+    federated,
+    formats,
+    growth,
+    hosts,
+    models,
+    recovery,
+    sparse,
+    startup,
+)
 from benchmarks.harness import Comparison, markdown_table, measure, run_peer
 
-BENCHMARKS = (clicks, formats, models, dense, sparse, growth, evolution, federated, adapter, recovery, startup)
+BENCHMARKS = (clicks, formats, models, dense, sparse, growth, evolution, federated, adapter, hosts, recovery, startup)
 
 
 def matches(comparison: Comparison, name: str) -> bool:

@@ -27,8 +27,9 @@ if TYPE_CHECKING:
     from shmps.federated.job import federate
     from shmps.federated.partitions import dirichlet_partition, iid_partition
     from shmps.initializers import Gaussian, TruncatedGaussian, Uniform
+    from shmps.launching import launch, start
     from shmps.optimizers import FTRL, SGD, Adagrad, Adam, Cosine, Exponential, LazyAdam, Linear, Momentum, Sum
-    from shmps.runtime.job import Job, launch, start
+    from shmps.runtime.job import Job
     from shmps.runtime.result import Result
     from shmps.runtime.worker import Worker
     from shmps.snapshots.snapshot import Snapshot
@@ -47,7 +48,8 @@ _MODULES = {
     "federated.partitions": "dirichlet_partition iid_partition",
     "initializers": "Gaussian TruncatedGaussian Uniform",
     "optimizers": "FTRL SGD Adagrad Adam Cosine Exponential LazyAdam Linear Momentum Sum",
-    "runtime.job": "Job launch start",
+    "launching": "launch start",
+    "runtime.job": "Job",
     "runtime.result": "Result",
     "runtime.worker": "Worker",
     "snapshots.snapshot": "Snapshot",

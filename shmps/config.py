@@ -6,6 +6,7 @@ Each setting is defined once, as a field of one of the GROUPS. Nothing heavy is 
 import os
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
@@ -154,7 +155,7 @@ def launch_training(settings: Mapping[str, Any], wants_weights: bool, quiet: boo
     from shmps.runtime.processes import Crew
 
     # The children start up while this process imports NumPy and reads its sample of the data.
-    with Crew(job.resolved(), modules=("shmps.models.loop", "numpy.random")) as crew:
+    with nullcontext() if job.hosts else Crew(job.resolved(), modules=("shmps.models.loop", "numpy.random")) as crew:
         from shmps.cache import folder
         from shmps.models.training import train_model
 
@@ -171,7 +172,7 @@ def launch_function(function: str, tables: Any = None, **settings: Any) -> "shmp
     run, found = load_job(function, tables)
     import shmps
 
-    return shmps.launch(run, found, on_event=print_event, **msgspec.structs.asdict(job))
+    return shmps.launch(run, found, on_event=print_event, **{name: getattr(job, name) for name in settings})
 
 
 def explain_cache(function: str | None = None, tables: Any = None, **settings: Any) -> list[str]:

@@ -136,6 +136,19 @@ class Arena:
     def private(cls, most_bytes: int) -> Self:
         return cls(None, most_bytes)._begin()
 
+    @classmethod
+    def of_bytes(cls, content: "NDArray[Any]") -> Self:
+        """A private arena from what `to_bytes` gave."""
+        arena = cls(None, len(content))
+        arena.array(0, "u1", content.shape)[:] = content
+        return arena
+
+    def to_bytes(self) -> "NDArray[Any]":
+        """Of an arena that is standing still."""
+        copy = Arena.private(self._ledger.committed)
+        copy.copy_from(self, linux.usable_cpus())
+        return copy.array(0, "u1", (self._ledger.committed,))
+
     def _begin(self) -> Self:
         self._commit(0, _SMALL_STEP)
         self._ledger.used, self._ledger.committed = FIRST_OFFSET, _SMALL_STEP

@@ -68,8 +68,26 @@ class JobSettings(Settings, frozen=True, kw_only=True):
         None
     )
     keep_snapshots: Annotated[int, count("Numbered snapshots to keep in shared memory.")] = 3
-    restarts: Annotated[int, count("Times to recover from a dead process. Default: 3, but 0 for your own loop.", 0)] = 0
+    restarts: Annotated[
+        int, count("Times to recover from a dead process. Default: 3; for your own loop on one host, 0.", 0)
+    ] = 0
     no_cache: Annotated[bool, Meta(description="Neither read nor write the cache of kernels and data.")] = False
+    hosts: Annotated[int, count("Nodes of a Ray cluster to run on, each with --workers.", 1, MOST_PROCESSES)] | None = (
+        None
+    )
+    ray_address: Annotated[str, Meta(min_length=1, description="The cluster's HOST:PORT, or auto.")] | None = None
+    exchange_every: Annotated[int, count("Steps between the hosts' exchanges.")] = 32
+    row_mean: Annotated[
+        Literal["touching", "all"], Meta(description="The hosts over which a sparse row's changes are averaged.")
+    ] = "touching"
+
+    @classmethod
+    def checked(cls, **values: Any) -> Self:
+        return super().checked(**({"restarts": RESTARTS} if values.get("hosts") else {}) | values)
+
+    @property
+    def all_workers(self) -> int:
+        return (self.workers or 1) * (self.hosts or 1)
 
     def resolved(self) -> Self:
         """With every count filled in, and combinations checked."""
@@ -79,7 +97,9 @@ class JobSettings(Settings, frozen=True, kw_only=True):
             raise InputError("resume and overwrite contradict each other")
         if self.resume and self.out is None:
             raise InputError("resume needs out, the run folder to continue")
-        cpus = usable_cpus()
+        if self.ray_address and not self.hosts:
+            raise InputError("ray_address needs hosts, the number of nodes to run on")
+        cpus = max(1, usable_cpus() // (1 if self.ray_address or "RAY_ADDRESS" in os.environ else self.hosts or 1))
         workers = self.workers or min(cpus, MOST_PROCESSES)
         servers = self.servers or max(1, min(8, (cpus - workers) // 4))
         threads = self.threads or max(1, cpus // workers)

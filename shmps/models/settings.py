@@ -66,6 +66,11 @@ class TrainingSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         if not all(width.strip().isdecimal() and 1 <= int(width) <= MOST_WIDTH for width in self.hidden):
             raise InputError(f"hidden must be widths from 1 to {MOST_WIDTH}, such as 256,128, not {self.hidden!r}")
 
+    @property
+    def caching(self) -> Literal["use", "fill"]:
+        """Storing batches would slow a single pass."""
+        return "use" if self.epochs == 1 else "fill"
+
     def check_model(self) -> None:
         """Once the model is known."""
         for name, models in (("factors", ("fm", "deepfm")), ("hidden", ("deepfm", "mlp"))):

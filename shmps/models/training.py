@@ -13,9 +13,9 @@ import shmps
 from shmps.checkpoints.folder import RunFolder
 from shmps.data import KERNELS, Dataset, DataSettings, open_dataset, reopen_dataset
 from shmps.data.files import expand
-from shmps.data.opening import Caching
 from shmps.kernels import build
 from shmps.models.about import VERSION, About
+from shmps.models.hosts import OnEachHost
 from shmps.models.lineage import Earlier
 from shmps.models.loop import fit
 from shmps.models.model import Model, likely_needs
@@ -54,6 +54,8 @@ def train_model(
         progress = stack.enter_context(closing(Progress(model.objective, train.rows, quiet)))
         skipped = [*train.report_skipped(), *(valid.report_skipped() if valid else ())]
         progress.say("\n".join([*train.schema.describe(), *skipped, introduce(about, job, train)]))
+        if job.hosts:
+            options["_open_payload"] = OnEachHost.of(training, about, job.mode)
         result = shmps.launch(
             fit,
             model.tables(),
@@ -79,7 +81,7 @@ def settle(training: TrainingSettings, job: JobSettings) -> tuple[TrainingSettin
 def open_files(
     stack: ExitStack, training: TrainingSettings, data: DataSettings, earlier: Earlier | None
 ) -> tuple[Dataset, Dataset | None]:
-    caching: Caching = "use" if training.epochs == 1 else "fill"  # storing batches would slow a single pass
+    caching = training.caching
     if earlier:
         train = reopen_dataset(training.train, earlier.schema(data), caching=caching)
     else:
@@ -98,7 +100,7 @@ def describe_run(
         training,
         rows=train.rows,
         width=train.schema.width,
-        workers=job.workers or 1,
+        workers=job.all_workers,
         from_scratch=earlier is None,
         has_network=earlier is not None and earlier.has_network,
         seed=job.seed,
@@ -128,6 +130,7 @@ def estimate_mean_weight(train: Dataset) -> float:
 def introduce(about: About, job: JobSettings, train: Dataset) -> str:
     plan = about.plan
     workers = f"{plan.workers} {job.mode} worker{'s' * (plan.workers > 1)}"
+    workers += f" on {job.hosts} hosts" * bool(job.hosts)
     shape, batch_size = "", plan.batch_size
     if network := plan.network:
         parts = [f"{network.width} factors"] * (about.model != "mlp")

@@ -22,6 +22,18 @@ class Failure(NamedTuple):
     summary: str
     traceback: str
 
+    @classmethod
+    def of(cls, error: BaseException) -> "Failure":
+        import traceback
+
+        import cloudpickle
+
+        try:
+            pickled = cloudpickle.dumps(error)
+        except Exception:
+            pickled = b""
+        return cls(pickled, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
+
 
 class Link:
     """A pipe to another process. If that one dies, this one waits for the launcher, which then names the right one."""
@@ -51,16 +63,8 @@ class Link:
         return self.receive()
 
     def fail(self, error: BaseException) -> NoReturn:
-        import traceback
-
-        import cloudpickle
-
-        try:
-            pickled = cloudpickle.dumps(error)
-        except Exception:
-            pickled = b""
         sys.stdout.flush()
-        self.send(Failure(pickled, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))))
+        self.send(Failure.of(error))
         wait_for_the_end()
 
 

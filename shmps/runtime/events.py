@@ -1,6 +1,6 @@
 """What a running job tells its launcher."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from shmps.snapshots.recovery import Cut
 
@@ -38,3 +38,13 @@ class Lost(NamedTuple):
 
     pid: int
     manner: str
+
+
+class Pause(NamedTuple):
+    """From the scheduler of one of several hosts: its workers stand still until the launcher answers."""
+
+    kind: str  # "parked" at a step, "gather", "asked" for a checkpoint, or "finished"
+    clocks: list[int]
+    items: list[bytes | None]  # each worker's record, or its value in a gather
+    scores: list[float]
+    news: list[Any]  # what the workers did to the tables

@@ -1,24 +1,21 @@
-"""Starting a job from a program."""
+"""A running job, as a program holds it."""
 
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Protocol, Self
 
 from shmps.errors import InputError, JobStoppedError, ShmpsError
-from shmps.kernels import Kernel
 from shmps.runtime import payload
 from shmps.runtime.events import Logged, Notice
-from shmps.runtime.launcher import Launcher, PoolOrder
-from shmps.runtime.processes import Crew
+from shmps.runtime.launcher import Launcher
 from shmps.runtime.result import Result
-from shmps.settings import JobSettings
+from shmps.segments import OwnedSegments
 from shmps.snapshots import store
 from shmps.snapshots.desk import Desk
 from shmps.snapshots.snapshot import Snapshot
-from shmps.tables.specs import TableSpec, check_tables
 
 
 def print_notice(event: Logged | Notice) -> None:
@@ -26,10 +23,21 @@ def print_notice(event: Logged | Notice) -> None:
         print(f"shmps: {event.text}", file=sys.stderr, flush=True)
 
 
+class Overseer(Protocol):
+    """A `Launcher`, or the driver of several hosts."""
+
+    segments: OwnedSegments
+    stop_asked: threading.Event
+    abort_asked: threading.Event
+
+    def pids(self) -> dict[str, int]: ...
+    def see_through(self) -> Result: ...
+
+
 class Job:
     """A running job. Leaving its `with` block stops it, if it has not ended."""
 
-    def __init__(self, launcher: Launcher) -> None:
+    def __init__(self, launcher: Overseer) -> None:
         self._launcher, self._ended = launcher, threading.Event()
         self._outcome: Result | BaseException | None = None
         self._reported = False
@@ -90,6 +98,8 @@ class Job:
         segments = self._launcher.segments
         if iteration is not None:
             return store.read(segments, iteration)
+        if not (self.done or isinstance(self._launcher, Launcher)):
+            raise InputError("a job on several hosts has no live snapshot: shmps.load reads its last checkpoint")
         with suppress(FileNotFoundError):
             if Desk(segments).ask() and (newest := store.read_newest(segments)) is not None:
                 return newest
@@ -111,41 +121,17 @@ class Job:
             self.stop()
 
 
-def start(
-    fn: Callable[..., Any],
-    tables: Mapping[str, TableSpec],
-    *,
-    args: Sequence[Any] = (),
-    kernels: Iterable[Kernel[Any, Any]] = (),
-    about: Any = None,
-    on_event: Callable[[Logged | Notice], None] | None = None,
-    _crew: Crew | None = None,
-    _wants_weights: bool = True,
-    _pool: PoolOrder | None = None,
-    **settings: Any,
-) -> Job:
-    """As `launch`, without waiting."""
-    # The command line starts its processes before it reads any data, and has no use for a copy of the weights.
+def listener(on_event: Any) -> Callable[[Logged | Notice], None]:
+    """The first check of any launch."""
     if payload.unpacking:
         raise InputError('a module launches a job as it is imported: put that under `if __name__ == "__main__":`')
     if not (on_event is None or callable(on_event)):
         raise InputError(f"on_event must be callable, not {type(on_event).__name__}")
-    resolved, specs = JobSettings.checked(**settings).resolved(), check_tables(tables)
-    launcher = Launcher(
-        payload.Payload(fn, args), specs, resolved, kernels, about, on_event or print_notice, _wants_weights, _pool
-    )
-    launcher.begin(_crew)
-    return Job(launcher)
+    return on_event or print_notice
 
 
-def launch(fn: Callable[..., Any], tables: Mapping[str, TableSpec], **options: Any) -> Result:
-    """Runs `fn(worker, *args)` in each worker process, with `tables` in shared memory, and waits for the result.
-
-    The options are `args`, the fields of `JobSettings` (`workers`, `servers`, `mode`, `seed`, `out`, `resume` and
-    more), `about` (JSON to keep with the model), `on_event` (called with each `Logged` and `Notice`), and `kernels`
-    (to compile beforehand).
-    """
-    with _sigterm_as_exit(), start(fn, tables, **options) as job:
+def run_to_the_end(start: Callable[[], Job]) -> Result:
+    with _sigterm_as_exit(), start() as job:
         result = job.wait()
     if result.stopped:
         raise JobStoppedError("the job was stopped by a SIGTERM to one of its processes")

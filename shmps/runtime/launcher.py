@@ -30,7 +30,7 @@ from shmps.runtime.payload import Payload
 from shmps.runtime.plan import Plan, PoolPlan, lane_count, marks
 from shmps.runtime.pool import slots
 from shmps.runtime.pool.relief import Relief
-from shmps.runtime.processes import Crew
+from shmps.runtime.processes import PLAIN, POOLED, Crew
 from shmps.runtime.result import Result, Served, Staleness
 from shmps.runtime.watch import Watch
 from shmps.segments import OwnedSegments
@@ -85,6 +85,7 @@ class Launcher:
         self._payload, self._specs, self._settings = payload, specs, settings
         self._kernels, self._on_event = [*kernels, *job_kernels(specs, settings)], on_event
         self._workers, self._cpus = settings.workers or 1, usable_cpus()
+        self._ranks = (0, self._workers)
         self._folder = RunFolder(settings.out) if settings.out else None
         self._identity = identify(
             specs, settings, about, (self._pool_payload or payload).digests() if settings.out else {}
@@ -134,11 +135,11 @@ class Launcher:
         budget.check_and_state(forms, self._origin.rows(), arguments, count * each + common, settings, self._say)
 
     def _hire(self, crew: Crew | None = None) -> None:
-        self._crew = crew or Crew(self._crew_settings, pooled=bool(self._pool_sizes))
+        self._crew = crew or Crew(self._crew_settings, mains=POOLED if self._pool_sizes else PLAIN)
 
     def _store_payload(self) -> None:
         self._payload_arena = Arena.create(self.segments.path("payload"), movable=True)
-        specs = {name: _without_bulk(spec) for name, spec in self._specs.items()}
+        specs = {name: without_bulk(spec) for name, spec in self._specs.items()}
         self._contents = self._payload_arena.add(cloudpickle.dumps((dict(loader.object_code), specs)))
         self._function = self._payload.store(self._payload_arena)
         self._pool_function = self._pool_payload and tuple(self._pool_payload.store(self._payload_arena))
@@ -178,11 +179,17 @@ class Launcher:
             next_cut=max(cut.number + 1, self._folder.next_number() if self._folder else 1),
             best=cut.best,
             pool=self._create_pool(),
+            ranks=self._ranks,
         )
         self._relief = Relief(self._crew, plan) if plan.pool else None
+        self._plan = plan
+        self._release()
+
+    def _release(self) -> None:
+        """The children begin when they get the plan."""
         for child in self._crew.children:
             with suppress(OSError):  # it is dead, which the watch will find
-                child.link.send(plan)
+                child.link.send(self._plan)
 
     def _create_pool(self) -> PoolPlan | None:
         if not self._pool_sizes:
@@ -266,7 +273,7 @@ class Launcher:
         return self._folder.open(number).snapshot()
 
 
-def _without_bulk(spec: TableSpec) -> TableSpec:
+def without_bulk(spec: TableSpec) -> TableSpec:
     """Children need first values only for the rows that they create."""
     if spec.form.kind == "keyed" or isinstance(spec.init, Initializer):
         return spec

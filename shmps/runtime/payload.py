@@ -91,6 +91,17 @@ class Payload:
             digest.update(buffer)
         return digest.hexdigest()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For another host."""
+        return vars(self) | {"_buffers": [np.frombuffer(buffer, np.uint8) for buffer in self._buffers]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _buffers=[array.data for array in state["_buffers"]])
+
+    def again(self, stack: object) -> "Payload":
+        """What a host opens, if there is nothing to open."""
+        return self
+
     def store(self, arena: Arena) -> Packed:
         return Packed(arena.add(self._stream.getbuffer()), list(map(arena.add, self._buffers)), self._shared)
 

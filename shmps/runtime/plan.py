@@ -31,6 +31,7 @@ class Plan(NamedTuple):
     next_cut: int  # its number
     best: Best | None
     pool: PoolPlan | None
+    ranks: tuple[int, int]  # the first on this host, and how many all hosts have
 
     @property
     def segments(self) -> Segments:

@@ -28,6 +28,8 @@ _THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "POLARS_MAX_THREADS",
 )
+# The modules that the workers and the scheduler run, less "shmps." and "_main".
+PLAIN, POOLED = ("runtime.worker", "runtime.scheduler"), ("runtime.pool.runner", "runtime.pool.coordinator")
 _FILES_FOR_A_CHILD, _OTHER_FILES = 5, 100
 
 
@@ -81,7 +83,7 @@ class Child(SpawnProcess):
         ours, theirs = Pipe()
         name = role if role == "scheduler" else f"{role} {rank}"
         self.role, self.rank, self.threads, self.modules = role, rank, threads, (main, *modules)
-        imports = (f"shmps.runtime.{main}_main", *modules)
+        imports = (f"shmps.{main}_main", *modules)
         super().__init__(target=child.main, name=name, args=(rank, theirs, others, imports), daemon=False)
         with theirs:
             self.start()
@@ -135,20 +137,20 @@ def _allow_open_files(more: int) -> None:
 class Crew:
     """A scheduler, the servers and the workers. The scheduler has a pipe to each worker and to the first server."""
 
-    def __init__(self, settings: JobSettings, modules: tuple[str, ...] = (), pooled: bool = False) -> None:
+    def __init__(self, settings: JobSettings, modules: tuple[str, ...] = (), mains: tuple[str, str] = PLAIN) -> None:
         """The workers import `modules` while they wait for the job. Those of a pool have no pipe to the scheduler."""
         workers, servers, threads = settings.workers or 1, settings.servers or 1, settings.threads or 1
         self.children: list[Child] = []
+        pooled = mains == POOLED
         _allow_open_files(_FILES_FOR_A_CHILD * (workers + servers + 1) + _OTHER_FILES)
         pipes = [Pipe() for _ in range(1 if pooled else workers + 1)]
         try:
             for rank in range(workers):
-                others, main = ([], "pool.runner") if pooled else ([pipes[rank + 1][1]], "worker")
-                self.children.append(Child("worker", rank, threads, others, main, *modules))
+                others = [] if pooled else [pipes[rank + 1][1]]
+                self.children.append(Child("worker", rank, threads, others, mains[0], *modules))
             for rank in range(servers):
-                self.children.append(Child("server", rank, 1, [] if rank else [pipes[0][1]], "server"))
-            main = "pool.coordinator" if pooled else "scheduler"
-            self.scheduler = Child("scheduler", 0, 1, [end for end, _ in pipes], main)
+                self.children.append(Child("server", rank, 1, [] if rank else [pipes[0][1]], "runtime.server"))
+            self.scheduler = Child("scheduler", 0, 1, [end for end, _ in pipes], mains[1])
             self.children.append(self.scheduler)
         except BaseException:
             self.end()

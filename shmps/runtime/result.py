@@ -23,6 +23,13 @@ class Served(NamedTuple):
     pushes: int
 
 
+class Traffic(NamedTuple):
+    """Between hosts, since the last restart: the exchanges, and the bytes of ids and weights that all of them sent."""
+
+    exchanges: int
+    bytes: int
+
+
 @dataclass(frozen=True)
 class Result:
     snapshot: Snapshot
@@ -37,6 +44,7 @@ class Result:
     restarts: int
     stopped: bool
     """Whether `stop` or a signal ended the job before all its workers had returned."""
+    traffic: Traffic | None = None
 
     def __repr__(self) -> str:
         return f"<Result after {self.steps} steps: {self.snapshot}>"

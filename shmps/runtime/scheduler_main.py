@@ -134,10 +134,13 @@ class Scheduler:
             raise InputError("all workers must call gather() and checkpoint() at the same points")
         answer = None
         if kinds == {"gather"}:
-            answer = [self._waiting.get(rank, (None, None))[1] for rank in range(len(self._workers))]
+            answer = self._gather()
         else:
             self._take_what_is_due(asked=kinds == {"asked"})
         self._release(answer)
+
+    def _gather(self) -> Any:
+        return [self._waiting.get(rank, (None, None))[1] for rank in range(len(self._workers))]
 
     def _release(self, answer: Any = None) -> None:
         for rank in self._waiting:

@@ -10,7 +10,7 @@ from typing import Any, cast
 from shmps.cache import folder as cache
 from shmps.errors import JobStoppedError, ProcessDiedError, ShmpsError
 from shmps.runtime.child import Failure
-from shmps.runtime.events import Ending, Logged, Notice
+from shmps.runtime.events import Ending, Logged, Notice, Pause
 from shmps.runtime.pool.relief import Relief
 from shmps.runtime.processes import Child, Crew
 from shmps.runtime.result import Metrics
@@ -28,6 +28,7 @@ class Watch:
     def __init__(self, workers: int, on_event: Callable[[Logged | Notice], None]) -> None:
         self.returns: list[bytes | None] = [None] * workers
         self.metrics, self._on_event = Metrics(), on_event
+        self.on_pause: Callable[[Pause], Any] | None = None
         self.stop_asked, self.abort_asked = threading.Event(), threading.Event()
 
     def until_the_end(self, crew: Crew, relief: Relief | None) -> Ending:
@@ -64,11 +65,15 @@ class Watch:
 
     def _hear(self, child: Child, message: Any) -> None:
         if isinstance(message, Failure):
-            raise _revive(message, child.name)
+            raise revive(message, child.name)
         if isinstance(message, Logged):
             self.metrics.add(message)
         if isinstance(message, Logged | Notice):
             self._on_event(message)
+        elif isinstance(message, Pause) and self.on_pause:
+            answer = self.on_pause(message)
+            with suppress(OSError):
+                child.link.send(answer)
         elif message[0] == "cache":
             cache.note_trouble(message[1])
             cache.tell_trouble(lambda text: self._on_event(Notice(text)))
@@ -76,7 +81,7 @@ class Watch:
             _, self.returns[child.rank] = message
 
 
-def _revive(failure: Failure, name: str) -> BaseException:
+def revive(failure: Failure, name: str) -> BaseException:
     try:
         error = pickle.loads(failure.pickled)
     except Exception:

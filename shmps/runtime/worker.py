@@ -44,7 +44,8 @@ class Worker:
     """Plain values and arrays that checkpoints keep."""
 
     def __init__(self, session: Session, launcher: Link, scheduler: Link, record: dict[str, Any]) -> None:
-        self.rank, self.count, self.seed = session.context.rank, session.plan.workers, session.plan.settings.seed
+        first, self.count = session.plan.ranks
+        self.rank, self.seed = first + session.context.rank, session.plan.settings.seed
         self.steps, self.state = record.get("steps", 0), record.get("state", {})
         self._session, self._launcher, self._scheduler, self._record = session, launcher, scheduler, record
         self._dealer = Dealer(
@@ -56,7 +57,7 @@ class Worker:
         }
         self._pulls: dict[Any, Route] = {}
         self._pushes: dict[Any, Route] = {}
-        self._chores: list[tuple[Port, Callable[[], None]]] = []
+        self._chores: list[tuple[Port, Callable[[], Any]]] = []
         self._mirrors: dict[str, Floats] = {}
         self._refreshed: builtins.set[str] = set()  # mirrors, by a push in this step
         self._keepers: dict[str, Callable[[], Any]] = {}  # of what adapters need after a resume; None for nothing
@@ -195,7 +196,10 @@ class Worker:
             raise port.refusal("only a keyed table can shrink")
         if not hasattr(idle, "__index__") or not 0 <= operator.index(idle) <= AGE_MASK:
             raise port.refusal(f"idle must be a whole number from 0 to {AGE_MASK:,}, not {idle!r}")
-        self._change(port, partial(port.storage.shrink, int(idle)))
+        self._shrink(port, int(idle))
+
+    def _shrink(self, port: Any, idle: int) -> None:
+        self._change(port, partial(port.storage.shrink, idle))
 
     def set_lr(self, name: str, lr: float) -> None:
         """Replaces a table's learning rate or schedule from its next update on. Workers that call it must agree."""
@@ -219,16 +223,20 @@ class Worker:
 
     def barrier(self) -> None:
         """Waits until every live worker has called it. Meanwhile this worker sits out the others' steps."""
+        self._all_meet(None)
+
+    def _all_meet(self, question: tuple[Any, ...] | None) -> Any:
         self._attend(BARRIER, 0)
+        answer = question and self._scheduler.ask(question)
         if self._mirrors:
             self._refreshed.clear()
             self._refresh_mirrors()
+        return answer
 
     def gather(self, value: Any) -> list[Any]:
         """Every live worker's value, by rank; None for those that have returned. All of them must call it."""
         pickled = pickle_value(value, f"worker {self.rank}: the value given to gather cannot be sent")
-        self.barrier()
-        return [each and pickle.loads(each) for each in self._scheduler.ask(("gather", pickled))]
+        return [each and pickle.loads(each) for each in self._all_meet(("gather", pickled))]
 
     def checkpoint(self, score: float | None = None) -> None:
         """Takes a checkpoint, once all workers call it. The one with the lowest score becomes the job's model."""
@@ -236,8 +244,7 @@ class Worker:
             raise self._refusal(f"a checkpoint's score must be finite, not {score!r}")
         if self._pushed and self._sync:
             raise self._refusal("call step() before checkpoint(), since pending pushes cannot be saved")
-        self.barrier()
-        self._scheduler.ask(("asked", self._encode(), None if score is None else float(score)))
+        self._all_meet(("asked", self._encode(), None if score is None else float(score)))
 
     def _refusal(self, reason: str) -> InputError:
         return InputError(f"worker {self.rank}: {reason}")
@@ -285,7 +292,7 @@ class Worker:
             self.pull(list(stale), out=stale)
         self._refreshed.clear()
 
-    def _change(self, port: Port, chore: Callable[[], None]) -> None:
+    def _change(self, port: Port, chore: Callable[[], Any]) -> None:
         """Sync workers read without locks, so a change waits until all of them are at a meeting."""
         self._chores.append((port, chore))
         self._refreshed.discard(port.name)

@@ -35,7 +35,7 @@ def work(plan: Plan, rank: int, launcher: Link, scheduler: Link, kind: Callable[
     worker = kind(session, launcher, scheduler, record)
     if not record.get("skip"):
         function, args = payload.unpack(session.payload, plan.function)
-        seed_torch(xxh3_64_intdigest(b"%d" % rank, plan.settings.seed))
+        seed_torch(xxh3_64_intdigest(b"%d" % worker.rank, plan.settings.seed))
         refusal = "what the job's function returned cannot be sent back"
         launcher.send(("returned", payload.pickle_value(function(worker, *args), refusal)))
     if trouble := cache.trouble():

@@ -75,11 +75,18 @@ class Handles:
         table.averages, table.every_row = spec.averages, spec.optimizer.moves_every_row
         table.hyper, table.scratch = address_of(self._hyper(spec.optimizer)), address_of(self._scratch)
         if isinstance(storage, KeyedStorage) and isinstance(spec, Sparse):
-            storage.set_first_values(*first_values(name, spec, seed))
-            table.admit, table.cap, table.grow = spec.admit, spec.most_ids or 0, self._callback(storage.grow, 2)
+            self.let_grow(name, spec, seed)
         elif isinstance(spec, Sparse):
             self._kept.append(nothing := np.zeros(table.stride // 4 + table.dim, np.float32))
             table.template = nothing.ctypes.data
+
+    def let_grow(self, name: str, spec: TableSpec, seed: int, with_state: bool = True) -> None:
+        """All that a keyed table needs for this process to create rows in it."""
+        if isinstance(storage := self.image.tables[name], KeyedStorage) and isinstance(spec, Sparse):
+            init, state = first_values(name, spec, seed)
+            storage.set_first_values(init, state if with_state else {})
+            table = storage.table
+            table.admit, table.cap, table.grow = spec.admit, spec.most_ids or 0, self._callback(storage.grow, 2)
 
     def _hyper(self, optimizer: Optimizer) -> Hyper:
         """Tables with the same optimizer share its numbers, which are then worked out once for a step."""
@@ -108,6 +115,11 @@ class Handles:
 
         self._kept.append(ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * arguments)(guarded))
         return ctypes.cast(self._kept[-1], ctypes.c_void_p).value or 0
+
+
+def raise_now(error: BaseException) -> NoReturn:
+    """A `fail` for tables that no child of a job holds."""
+    raise error
 
 
 def _out_of_memory(size: int) -> NoReturn:

@@ -1,6 +1,6 @@
 """How a keyed table lies in an arena, grows and shrinks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -115,11 +115,19 @@ class KeyedStorage(FixedStorage):
     def _idle(self, words: NDArray[Any]) -> NDArray[np.int64]:
         return (self.header.updates - words.view(np.int64)) & AGE_MASK
 
-    def shrink(self, idle: int) -> None:
-        """Drops the ids that had no push in the last `idle` updates, and keeps their rows for new ids."""
+    def shrink(self, idle: int) -> NDArray[np.int64]:
+        """Drops the ids that had no push in the last `idle` updates, and gives them. New ids get their rows."""
+        return self._drop(lambda entries: self._idle(entries[:, 1]) >= idle)
+
+    def drop(self, ids: NDArray[np.int64]) -> None:
+        self._drop(lambda entries: np.isin(entries[:, 0].view(np.int64), ids))
+
+    def _drop(self, chosen: Callable[[NDArray[np.uint64]], Any]) -> NDArray[np.int64]:
+        ids = []
         for shard in self.shards:
             entries = self._entries(shard)
-            dropped = np.flatnonzero((entries[:, 1] != 0) & (self._idle(entries[:, 1]) >= idle))
+            dropped = np.flatnonzero((entries[:, 1] != 0) & chosen(entries))
+            ids.append(entries[dropped, 0].view(np.int64))
             if len(dropped):
                 places = _places(entries[dropped, 1])
                 earlier = self.arena.array(shard.free, np.int64, (shard.free_count,))
@@ -129,6 +137,7 @@ class KeyedStorage(FixedStorage):
                 entries[dropped] = 0
                 self._reindex(shard, _capacity_for(shard.ids - len(dropped)))
         self.header.held = sum(shard.ids for shard in self.shards)
+        return np.concatenate(ids)
 
     def size(self) -> Size:
         stride, total = self.table.stride, 0
@@ -231,13 +240,17 @@ class KeyedStorage(FixedStorage):
     def check_ids(self, ids: NDArray[np.int64]) -> None:
         pass
 
-    def _locate(self, ids: NDArray[np.int64], mode: int) -> NDArray[np.int64]:
-        flat, places = ids.ravel(), np.empty(ids.size, np.int64)
-        index.locate(self.address, flat.ctypes.data, ids.size, places.ctypes.data, mode, 0, self.header.updates)
+    def all_ids(self) -> NDArray[np.int64]:
+        return self._sorted_ids(admitted=True).view(np.int64)
+
+    def addresses(self, ids: NDArray[np.int64], create: bool, touch: bool = False) -> NDArray[np.int64]:
+        flat, places, pushes = ids.ravel(), np.empty(ids.size, np.int64), np.ones(ids.size * touch, np.int64)
+        mode, seen = index.FORCE if create else index.FIND, pushes.ctypes.data * touch
+        index.locate(self.address, flat.ctypes.data, ids.size, places.ctypes.data, mode, seen, self.header.updates)
         return places
 
     def lookup(self, ids: NDArray[np.int64]) -> NDArray[np.float32]:
-        places, out = self._locate(ids, index.FIND), np.empty((*ids.shape, self.form.dim), np.float32)
+        places, out = self.addresses(ids, create=False), np.empty((*ids.shape, self.form.dim), np.float32)
         np.putmask(places, places == 0, self.table.template + self.table.stride)
         self._gather(0, places.ctypes.data, 0, ids.size, self.form.dim, out.ctypes.data)
         return out
@@ -246,4 +259,4 @@ class KeyedStorage(FixedStorage):
         assert ids is not None
         # Item i is a row's worth of floats, from the arena's i-th float on.
         window = self.arena.array(0, (np.void, 4 * self.form.dim), (self.arena.reach // 4 - self.form.dim,), (4,))
-        window[(self._locate(ids, index.FORCE) - self.arena.base) // 4] = values.reshape(-1).view(window.dtype)
+        window[(self.addresses(ids, create=True) - self.arena.base) // 4] = values.reshape(-1).view(window.dtype)

@@ -1,7 +1,7 @@
 """Dense tables with their optimizers in one process, with no job around them."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from shmps.kernels.primitives import call, field
 from shmps.optimizers.rules import Hyper
 from shmps.structs import address_of
 from shmps.tables.apply import advance
-from shmps.tables.handles import Handles, checked_rate
+from shmps.tables.handles import Handles, checked_rate, raise_now
 from shmps.tables.image import Image
 from shmps.tables.records import Header, Lock, Part, Request, Table
 from shmps.tables.specs import TableSpec
@@ -29,15 +29,11 @@ def update_alone(table_at: int, part_at: int, lock_at: int) -> None:
         call(table.apply, table_at, shard, part_at, 1, header.updates, 0)
 
 
-def _raise(error: BaseException) -> NoReturn:
-    raise error
-
-
 class LocalTables:
     """The part of a worker's interface that steps dense tables. A push is applied at once."""
 
     def __init__(self, image: Image, specs: Mapping[str, TableSpec], seed: int) -> None:
-        self.image, self._specs, self._handles = image, specs, Handles(image, specs, seed, _raise)
+        self.image, self._specs, self._handles = image, specs, Handles(image, specs, seed, raise_now)
         self._gradients: dict[str, Any] = {}
 
     def weights(self, name: str) -> Any:

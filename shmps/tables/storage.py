@@ -198,6 +198,13 @@ class FixedStorage(Storage):
     def tensors(self) -> dict[str, NDArray[Any]]:
         return self._columns(self.arena.array(self.header.data, np.float32, (self.table.rows, self.table.stride // 4)))
 
+    def all_ids(self) -> NDArray[np.int64]:
+        return np.arange(self.table.rows)
+
+    def addresses(self, ids: NDArray[np.int64], create: bool, touch: bool = False) -> NDArray[np.int64]:
+        """Of the rows. In a keyed table, 0 for one that is missing; `touch` counts as a push for `shrink`."""
+        return self.table.data + ids * self.table.stride
+
     def _columns(self, rows: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
         edges = [self.form.dim + index * self.form.state_dim for index in range(len(self.form.state))]
         return dict(zip(("weights", *self.form.state), np.split(rows, edges, axis=1), strict=True))

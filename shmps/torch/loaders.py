@@ -32,7 +32,8 @@ class Dealing:
             raise InputError(f"epochs must be a whole number from 0, not {epochs!r}")
         if isinstance(loader.sampler, data.DistributedSampler):
             raise InputError("batches splits each batch among the workers itself: leave out the DistributedSampler")
-        self._worker, self._loader, self._epochs, self._least_rows = worker, loader, epochs, least_rows
+        self._worker, self._epochs, self._least_rows = worker, epochs, least_rows
+        self._loader: Any = loader
         self._whole = loader.batch_sampler is None or isinstance(loader.dataset, data.IterableDataset)
         self._call, total = (
             worker._dealer.next_call if call is None else call,

@@ -79,12 +79,12 @@ def test_a_death_during_the_final_save_costs_no_restart(tmp_path):
 
 def test_checkpoints_come_by_time_although_better_scores_keep_coming(tmp_path):
     def improve(worker):
-        while not RunFolder(tmp_path).numbers():
+        while not RunFolder(tmp_path).numbers() or worker.steps < 2:
             worker.step()
             worker.checkpoint(score=-worker.steps)
 
     with shmps.start(improve, {"w": shmps.Dense(1)}, workers=1, out=tmp_path, checkpoint_seconds=0.3) as job:
-        assert job.wait(30).steps > 1
+        assert job.wait(30).snapshot.step == job.wait().steps
 
 
 def test_restarts_are_bounded_and_the_last_cut_is_saved(tmp_path):

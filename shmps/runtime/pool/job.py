@@ -7,15 +7,15 @@ import msgspec
 
 from shmps.errors import InputError, unknown_name
 from shmps.kernels import Kernel
-from shmps.runtime.job import launch
-from shmps.runtime.launcher import PoolOrder
+from shmps.runtime.job import Job, listener, run_to_the_end
+from shmps.runtime.launcher import Launcher, PoolOrder
 from shmps.runtime.payload import Payload
 from shmps.runtime.pool import slots
 from shmps.runtime.result import Result
 from shmps.settings import RESTARTS, JobSettings, Settings
 from shmps.tables.specs import TableSpec
 
-_MEANINGLESS = ("staleness", "servers_only", "snapshot_every")
+_MEANINGLESS = ("staleness", "servers_only", "snapshot_every", "hosts", "ray_address", "exchange_every", "row_mean")
 
 
 def split_settings(given: dict[str, Any], *groups: type[Settings]) -> list[Any]:
@@ -53,8 +53,16 @@ def launch_pool(
     order: PoolOrder,
     settings: JobSettings,
     kernels: Iterable[Kernel[Any, Any]],
-    **options: Any,
+    args: Sequence[Any],
+    about: Any,
+    on_event: Any,
 ) -> Result:
     """Runs `coordinate(coordinator, *args)` in the scheduler. Its steps are sync, whatever the mode of its tasks."""
-    fields = msgspec.structs.asdict(settings) | {"mode": "sync"}
-    return launch(coordinate, tables, kernels=[*kernels, *slots.KERNELS], _pool=order, **fields, **options)
+    settings, kernels = msgspec.structs.replace(settings, mode="sync"), [*kernels, *slots.KERNELS]
+    launcher = Launcher(Payload(coordinate, args), tables, settings, kernels, about, listener(on_event), True, order)
+
+    def start() -> Job:
+        launcher.begin(None)
+        return Job(launcher)
+
+    return run_to_the_end(start)

@@ -1,0 +1,218 @@
+"""The two copies that an exchange needs beside a table: a host's base, and its shard of the shared copy."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+
+from shmps.memory import Arena
+from shmps.optimizers import FTRL, Sum
+from shmps.ray import geo
+from shmps.ray.worker_main import Set
+from shmps.structs import address_of
+from shmps.tables.apply import boundary
+from shmps.tables.handles import Handles, raise_now
+from shmps.tables.image import Image
+from shmps.tables.keyed import KeyedStorage
+from shmps.tables.specs import Form, TableSpec
+from shmps.tables.storage import Storage, run_chores
+
+_SCRAMBLE = np.uint64(0xD6E8FEB86659FD93)
+
+
+class Parcel(NamedTuple):
+    """One table's part of what a host sends to the owner of a shard. A dense table is one row, with the id 0."""
+
+    sets: list[tuple[Any, Any]]  # ids and their new values, which come before the changes
+    ids: Any
+    changes: Any
+
+
+class Reply(NamedTuple):
+    ids: Any  # None for those of the parcel
+    rows: Any
+
+
+class Layout:
+    """Which host owns what of a table. A dense one is cut into a run for each host."""
+
+    def __init__(self, name: str, spec: TableSpec, hosts: int, seed: int) -> None:
+        self.name, self.spec, self.hosts, self._seed = name, spec, hosts, seed
+        self.kind, self._size = spec.form.kind, math.prod(spec.form.shape)
+
+    def run_of(self, owner: int) -> slice:
+        return slice(boundary(self._size, self.hosts, owner), boundary(self._size, self.hosts, owner + 1))
+
+    def split(self, ids: Any) -> list[Any]:
+        """For each owner, the positions of its ids."""
+        keys = (ids.view(np.uint64) * _SCRAMBLE >> np.uint64(40)).astype(np.int32) if self.kind == "keyed" else ids
+        owners = (keys % self.hosts).astype(np.uint16)
+        return np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners, minlength=self.hosts))[:-1])
+
+    def private(self, form: Form) -> tuple[Any, Handles]:
+        """An empty table in this process's own memory, whose new rows start as the job's do. Keep the handles."""
+        room = (
+            psutil.virtual_memory().total // 2 if form.kind == "keyed" else form.shape[0] * form.row_bytes + (1 << 20)
+        )
+        image = Image.create(Arena.private(room), {self.name: form}, 16, {})
+        run_chores(image.tables[self.name].initialize(0.0, dict.fromkeys(form.state, 0.0)))
+        handles = Handles(image, {}, self._seed, raise_now)
+        handles.let_grow(self.name, self.spec, self._seed, with_state=False)
+        return image.tables[self.name], handles
+
+
+def _weights_of(table: Storage) -> dict[str, Any]:
+    return {part: tensor for part, tensor in table.tensors().items() if part in ("ids", "weights")}
+
+
+class Base:
+    """A host's side of one table. Its methods need the table to stand still."""
+
+    def __init__(self, layout: Layout, table: Any) -> None:
+        self._layout, self._table, self._updates = layout, table, table.header.updates
+        self._dim, self._sent = table.form.dim, list[tuple[Any, Any]]()
+        if layout.kind == "dense":
+            self._base = table.tensors()["weights"].flatten()
+        else:
+            self._base, self._handles = layout.private(table.form.weights_only())
+            run_chores(self._base.load(_weights_of(table)))
+
+    def take(self, touched: list[Any], sets: list[Set]) -> list[Parcel | None]:
+        """A parcel for each owner. A row that was set has its new value as its base."""
+        updated, self._updates = self._table.header.updates != self._updates, self._table.header.updates
+        if not (updated or sets):
+            return [None] * self._layout.hosts
+        if self._layout.kind == "dense":
+            return self._take_dense(sets[-1].values.ravel() if sets else None)
+        if self._layout.spec.optimizer.moves_every_row:
+            touched = [self._table.all_ids()]
+        assigned = [
+            (self._table.all_ids() if each.ids is None else each.ids, each.values.reshape(-1, self._dim))
+            for each in sets
+        ]
+        for ids, values in assigned:
+            self._base.assign(values, ids)
+        parts = [[(ids[own], values[own]) for own in self._layout.split(ids)] for ids, values in assigned]
+        ids = np.concatenate([np.empty(0, np.int64), *touched])
+        self._sent = []
+        return [
+            Parcel([each[owner] for each in parts], *self._take_rows(ids[own]))
+            for owner, own in enumerate(self._layout.split(ids))
+        ]
+
+    def _take_rows(self, ids: Any) -> tuple[Any, Any]:
+        own = self._table.addresses(ids, create=False)
+        if not own.all():  # not yet admitted
+            ids, own = ids[own != 0], own[own != 0]
+        kept, changes = self._changes(own, self._base.addresses(ids, create=True), self._dim)
+        return ids[kept], changes
+
+    def _changes(self, own: Any, bases: Any, dim: int) -> tuple[Any, Any]:
+        changes, kept = np.empty(len(own) * dim, np.float32), np.empty(len(own), np.int64)
+        kept = kept[: geo.take_changes(own, bases, dim, changes, kept)]
+        self._sent.append((own[kept], bases[kept]))
+        return kept, changes[: len(kept) * dim]
+
+    def _dense_run(self, owner: int) -> tuple[Any, Any, int]:
+        run = self._layout.run_of(owner)
+        starts = (self._table.table.data, self._base.ctypes.data)
+        return np.array([starts[0] + 4 * run.start]), np.array([starts[1] + 4 * run.start]), run.stop - run.start
+
+    def _take_dense(self, values: Any) -> list[Parcel | None]:
+        self._sent, parcels = [], list[Parcel | None]()
+        if values is not None:
+            self._base[:] = values
+        for owner in range(self._layout.hosts):
+            sets = [] if values is None else [(np.zeros(1, np.int64), values[None, self._layout.run_of(owner)])]
+            parcels.append(Parcel(sets, *self._changes(*self._dense_run(owner))))
+        return parcels
+
+    def give(self, owner: int, reply: Reply) -> None:
+        if self._layout.kind == "dense":
+            own, bases, dim = self._dense_run(owner)
+        elif reply.ids is None:
+            (own, bases), dim = self._sent[owner], self._dim
+        else:
+            own = self._table.addresses(reply.ids, create=True, touch=True)
+            bases, dim = self._base.addresses(reply.ids, create=True), self._dim
+        derivation = self._derivation()
+        geo.receive(own, bases, dim, reply.rows, address_of(derivation))
+
+    def _derivation(self) -> geo.Derivation:
+        rule, header, table = self._layout.spec.optimizer, self._table.header, self._table.table
+        if not isinstance(rule, FTRL):
+            return geo.Derivation.new()
+        rate = rule.rate(header.updates + 1 - header.origin) if callable(rule.rate) else rule.rate
+        rate = header.lr if header.lr >= 0 else rate
+        return geo.Derivation.new(rate=rate, n=table.state, z=table.state + table.gap, **rule.constants())
+
+    def shrink(self, cutoff: int) -> Any:
+        """Gives the ids that it dropped."""
+        return self._table.shrink(max(self._table.header.updates - cutoff, 0))
+
+    def drop(self, ids: Any) -> None:
+        self._table.drop(ids)
+        self._base.drop(ids)
+
+
+class Shard:
+    """One host's part of the shared copy of a table."""
+
+    def __init__(self, layout: Layout, table: Any, owner: int, by_touches: bool) -> None:
+        self._layout, self._changed = layout, list[Any]()  # ids, since the hosts last settled
+        whole = isinstance(layout.spec.optimizer, Sum) and not layout.spec.averages
+        self._divisor = 1 if whole else 0 if by_touches or layout.kind == "dense" else layout.hosts
+        tensors = _weights_of(table)
+        if layout.kind == "keyed":
+            own = layout.split(tensors["ids"].view(np.int64))[owner]
+            tensors, shape = {part: tensor[own] for part, tensor in tensors.items()}, table.form.shape
+        else:
+            weights = tensors["weights"]
+            own = (
+                weights.reshape(1, -1)[:, layout.run_of(owner)]
+                if layout.kind == "dense"
+                else weights[owner :: layout.hosts]
+            )
+            tensors, shape = {"weights": own}, own.shape
+        self._dim = shape[1]
+        self._rows, self._handles = layout.private(
+            Form("keyed" if "ids" in tensors else "fixed", shape, geo.SHARED_STATE, True)
+        )
+        run_chores(self._rows.load(tensors))
+
+    def _places(self, ids: Any) -> Any:
+        return ids // self._layout.hosts if self._layout.kind == "fixed" else ids
+
+    def _touch(self, ids: Any, touches: int) -> Any:
+        rows, fresh = self._rows.addresses(self._places(ids), create=True), np.empty(len(ids), np.int64)
+        if count := geo.count_touches(rows, self._dim, touches, fresh):
+            self._changed.append(ids[fresh[:count]])
+        return rows
+
+    def _read(self, rows: Any, settling: bool) -> Any:
+        geo.read_shared(rows, self._dim, out := np.empty(len(rows) * self._dim, np.float32), settling)
+        return out
+
+    def combine(self, parcels: Sequence[Parcel | None], settling: bool) -> list[Reply | None]:
+        """In the hosts' order. Each gets back the rows that it sent; when `settling`, all that have changed."""
+        given = {host: parcel for host, parcel in enumerate(parcels) if parcel}
+        for ids, values in (each for parcel in given.values() for each in parcel.sets):
+            self._rows.assign(values, self._places(ids))
+            self._touch(ids, 0)
+        rows = {host: self._touch(parcel.ids, 1) for host, parcel in given.items()}
+        for host, parcel in given.items():
+            geo.add_changes(rows[host], self._dim, parcel.changes, self._divisor)
+        if not (settling or self._layout.kind == "dense"):
+            return [
+                Reply(None, self._read(rows[host], False)) if host in rows else None for host in range(len(parcels))
+            ]
+        if not self._changed:
+            return [None] * len(parcels)
+        ids, self._changed = np.concatenate(self._changed), []
+        return [Reply(ids, self._read(self._rows.addresses(self._places(ids), create=False), True))] * len(parcels)
+
+    def drop(self, ids: Any) -> None:
+        assert isinstance(self._rows, KeyedStorage)
+        self._rows.drop(ids)
