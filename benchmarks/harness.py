@@ -96,7 +96,7 @@ def table_cells(comparison: Comparison, results: dict[Trial, Figures | None]) ->
     ours, other = results[comparison.ours], results.get(comparison.other)
     unit, floor = comparison.unit, comparison.floor
     ratio = ""
-    if ours and other:
+    if ours and other and other[unit]:
         value = ours[unit] / other[unit]
         missed = floor is not None and (value < floor if comparison.is_rate else value > floor)
         ratio = f"{value:.3g}x" + " **missed**" * missed

@@ -16,7 +16,7 @@ FUTEX_CALL = {"x86_64": 202, "aarch64": 98}[platform.machine()]
 FUTEX_WAIT, FUTEX_WAKE = 0, 1
 HUGE_PAGE_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # read only as a process starts
 
-_MAP_FIXED, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 23, 25
+_MAP_FIXED, _MAP_NORESERVE, _MADV_POPULATE_WRITE, _MADV_COLLAPSE = 0x10, 0x4000, 23, 25
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_ssize_t
@@ -60,6 +60,11 @@ def map_at(address: int, size: int, descriptor: int | None, writable: bool = Tru
         _libc.madvise(address, size, mmap.MADV_HUGEPAGE)
     else:
         _checked(_libc.mmap(address, size, protection, _MAP_FIXED | mmap.MAP_SHARED, descriptor, 0))
+
+
+def sparse_memory(size: int) -> mmap.mmap:
+    """Private zeros, of which only the pages that are used count as memory."""
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
 
 
 def unmap(address: int, size: int) -> None:

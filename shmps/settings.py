@@ -76,7 +76,7 @@ class JobSettings(Settings, frozen=True, kw_only=True):
         None
     )
     ray_address: Annotated[str, Meta(min_length=1, description="The cluster's HOST:PORT, or auto.")] | None = None
-    exchange_every: Annotated[int, count("Steps between the hosts' exchanges.")] = 32
+    exchange_every: Annotated[int, count("Steps between the hosts' exchanges.")] = 100
     row_mean: Annotated[
         Literal["touching", "all"], Meta(description="The hosts over which a sparse row's changes are averaged.")
     ] = "touching"

@@ -44,6 +44,8 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]
 def _start_private(scratch: str) -> None:
     # Ray asks cloud metadata services where it runs, unless this file in its home says so.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    (tokens := Path.home() / ".ray").mkdir(mode=0o700, exist_ok=True)  # Ray keeps one for the life of this process
+    Path(scratch, ".ray").symlink_to(tokens)
     with patch.dict(os.environ, _PRIVATE, HOME=scratch), _keeping_sigterm():
         ray.init(
             "local",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psutil
 
+from shmps.linux import sparse_memory
 from shmps.memory import Arena
 from shmps.optimizers import FTRL, Sum
 from shmps.ray import geo
@@ -19,8 +20,6 @@ from shmps.tables.keyed import KeyedStorage
 from shmps.tables.specs import Form, TableSpec
 from shmps.tables.storage import Storage, run_chores
 
-_SCRAMBLE = np.uint64(0xD6E8FEB86659FD93)
-
 
 class Parcel(NamedTuple):
     """One table's part of what a host sends to the owner of a shard. A dense table is one row, with the id 0."""
@@ -31,7 +30,8 @@ class Parcel(NamedTuple):
 
 
 class Reply(NamedTuple):
-    ids: Any  # None for those of the parcel
+    ids: Any  # when settling
+    chosen: Any  # otherwise: a mask on the ids of the parcel
     rows: Any
 
 
@@ -47,9 +47,9 @@ class Layout:
 
     def split(self, ids: Any) -> list[Any]:
         """For each owner, the positions of its ids."""
-        keys = (ids.view(np.uint64) * _SCRAMBLE >> np.uint64(40)).astype(np.int32) if self.kind == "keyed" else ids
-        owners = (keys % self.hosts).astype(np.uint16)
-        return np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners, minlength=self.hosts))[:-1])
+        order, ends = np.empty(len(ids), np.int64), np.zeros(self.hosts + 1, np.int64)
+        geo.order_by_owner(ids, self.kind == "keyed", order, ends)
+        return np.split(order, ends[:-2])
 
     def private(self, form: Form) -> tuple[Any, Handles]:
         """An empty table in this process's own memory, whose new rows start as the job's do. Keep the handles."""
@@ -73,11 +73,26 @@ class Base:
     def __init__(self, layout: Layout, table: Any) -> None:
         self._layout, self._table, self._updates = layout, table, table.header.updates
         self._dim, self._sent = table.form.dim, list[tuple[Any, Any]]()
-        if layout.kind == "dense":
-            self._base = table.tensors()["weights"].flatten()
+        if layout.kind == "keyed":
+            self._base = np.frombuffer(
+                sparse_memory(4 * (self._dim + 1) * (table.arena.reach // table.table.stride)), "f4"
+            )
+            self._take_rows(table.all_ids())
         else:
-            self._base, self._handles = layout.private(table.form.weights_only())
-            run_chores(self._base.load(_weights_of(table)))
+            self._base = table.tensors()["weights"].flatten()
+
+    def _bases(self, ids: Any, own: Any) -> Any:
+        if self._layout.kind == "fixed":
+            return self._base.ctypes.data + 4 * self._dim * ids
+        geo.find_bases(self._table.address, ids, own, self._base.ctypes.data, bases := np.empty(len(ids), np.int64))
+        return bases
+
+    def _existing(self, ids: Any) -> tuple[Any, Any, Any]:
+        """Those of the ids that have been admitted, their rows and their bases."""
+        own = self._table.addresses(ids, create=False)
+        if not own.all():
+            ids, own = ids[own != 0], own[own != 0]
+        return ids, own, self._bases(ids, own)
 
     def take(self, touched: list[Any], sets: list[Set]) -> list[Parcel | None]:
         """A parcel for each owner. A row that was set has its new value as its base."""
@@ -93,7 +108,8 @@ class Base:
             for each in sets
         ]
         for ids, values in assigned:
-            self._base.assign(values, ids)
+            bases, plain = self._bases(ids, self._table.addresses(ids, create=True)), geo.Derivation.new()
+            geo.receive(bases, bases, self._dim, values.ravel(), address_of(plain))
         parts = [[(ids[own], values[own]) for own in self._layout.split(ids)] for ids, values in assigned]
         ids = np.concatenate([np.empty(0, np.int64), *touched])
         self._sent = []
@@ -103,16 +119,14 @@ class Base:
         ]
 
     def _take_rows(self, ids: Any) -> tuple[Any, Any]:
-        own = self._table.addresses(ids, create=False)
-        if not own.all():  # not yet admitted
-            ids, own = ids[own != 0], own[own != 0]
-        kept, changes = self._changes(own, self._base.addresses(ids, create=True), self._dim)
+        ids, own, bases = self._existing(ids)
+        kept, changes = self._changes(own, bases, self._dim)
         return ids[kept], changes
 
     def _changes(self, own: Any, bases: Any, dim: int) -> tuple[Any, Any]:
         changes, kept = np.empty(len(own) * dim, np.float32), np.empty(len(own), np.int64)
         kept = kept[: geo.take_changes(own, bases, dim, changes, kept)]
-        self._sent.append((own[kept], bases[kept]))
+        self._sent.append((own, bases) if len(kept) == len(own) else (own[kept], bases[kept]))
         return kept, changes[: len(kept) * dim]
 
     def _dense_run(self, owner: int) -> tuple[Any, Any, int]:
@@ -133,10 +147,10 @@ class Base:
         if self._layout.kind == "dense":
             own, bases, dim = self._dense_run(owner)
         elif reply.ids is None:
-            (own, bases), dim = self._sent[owner], self._dim
+            (own, bases), dim = (each[reply.chosen] for each in self._sent[owner]), self._dim
         else:
             own = self._table.addresses(reply.ids, create=True, touch=True)
-            bases, dim = self._base.addresses(reply.ids, create=True), self._dim
+            bases, dim = self._bases(reply.ids, own), self._dim
         derivation = self._derivation()
         geo.receive(own, bases, dim, reply.rows, address_of(derivation))
 
@@ -148,20 +162,19 @@ class Base:
         rate = header.lr if header.lr >= 0 else rate
         return geo.Derivation.new(rate=rate, n=table.state, z=table.state + table.gap, **rule.constants())
 
-    def shrink(self, cutoff: int) -> Any:
-        """Gives the ids that it dropped."""
-        return self._table.shrink(max(self._table.header.updates - cutoff, 0))
+    def idle_ids(self, cutoff: int) -> Any:
+        return self._table.idle_ids(max(self._table.header.updates - cutoff, 0))
 
     def drop(self, ids: Any) -> None:
+        self._base[(self._existing(ids)[2] - self._base.ctypes.data) // 4 + self._dim] = 0
         self._table.drop(ids)
-        self._base.drop(ids)
 
 
 class Shard:
     """One host's part of the shared copy of a table."""
 
     def __init__(self, layout: Layout, table: Any, owner: int, by_touches: bool) -> None:
-        self._layout, self._changed = layout, list[Any]()  # ids, since the hosts last settled
+        self._layout, self._changed = layout, list[tuple[Any, Any]]()  # ids and rows, since the hosts last settled
         whole = isinstance(layout.spec.optimizer, Sum) and not layout.spec.averages
         self._divisor = 1 if whole else 0 if by_touches or layout.kind == "dense" else layout.hosts
         tensors = _weights_of(table)
@@ -185,33 +198,36 @@ class Shard:
     def _places(self, ids: Any) -> Any:
         return ids // self._layout.hosts if self._layout.kind == "fixed" else ids
 
-    def _touch(self, ids: Any, touches: int) -> Any:
+    def _touch(self, ids: Any, touches: int, host: int) -> Any:
         rows, fresh = self._rows.addresses(self._places(ids), create=True), np.empty(len(ids), np.int64)
-        if count := geo.count_touches(rows, self._dim, touches, fresh):
-            self._changed.append(ids[fresh[:count]])
+        if count := geo.count_touches(rows, self._dim, touches, host, fresh):
+            self._changed.append((ids[fresh[:count]], rows[fresh[:count]]))
         return rows
 
-    def _read(self, rows: Any, settling: bool) -> Any:
-        geo.read_shared(rows, self._dim, out := np.empty(len(rows) * self._dim, np.float32), settling)
-        return out
+    def _news(self, rows: Any, host: int) -> tuple[Any, Any]:
+        out, chosen = np.empty(len(rows) * self._dim, np.float32), np.empty(len(rows), np.uint8)
+        count = geo.read_news(rows, self._dim, 1 + host, out, chosen)
+        return chosen.view(bool), out[: count * self._dim]
 
     def combine(self, parcels: Sequence[Parcel | None], settling: bool) -> list[Reply | None]:
-        """In the hosts' order. Each gets back the rows that it sent; when `settling`, all that have changed."""
-        given = {host: parcel for host, parcel in enumerate(parcels) if parcel}
+        """In the hosts' order. Each gets the rows that others changed: of those that it sent, or if `settling` all."""
+        given, dense = {host: parcel for host, parcel in enumerate(parcels) if parcel}, self._layout.kind == "dense"
         for ids, values in (each for parcel in given.values() for each in parcel.sets):
             self._rows.assign(values, self._places(ids))
-            self._touch(ids, 0)
-        rows = {host: self._touch(parcel.ids, 1) for host, parcel in given.items()}
+            self._touch(ids, 0, geo.SEVERAL)
+        whole = self._divisor <= 1 and not dense  # then a change that one host alone made comes back as it went
+        rows = {host: self._touch(parcel.ids, 1, 1 + host if whole else geo.SEVERAL) for host, parcel in given.items()}
         for host, parcel in given.items():
             geo.add_changes(rows[host], self._dim, parcel.changes, self._divisor)
-        if not (settling or self._layout.kind == "dense"):
-            return [
-                Reply(None, self._read(rows[host], False)) if host in rows else None for host in range(len(parcels))
-            ]
+        hosts = range(len(parcels))
+        if not (settling or dense):
+            return [Reply(None, *self._news(rows[host], host)) if host in rows else None for host in hosts]
         if not self._changed:
             return [None] * len(parcels)
-        ids, self._changed = np.concatenate(self._changed), []
-        return [Reply(ids, self._read(self._rows.addresses(self._places(ids), create=False), True))] * len(parcels)
+        (ids, changed), self._changed = map(np.concatenate, zip(*self._changed, strict=True)), []
+        news = [self._news(changed, host) for host in hosts]
+        geo.clear_marks(changed, self._dim)
+        return [Reply(ids[chosen], None, values) for chosen, values in news]
 
     def drop(self, ids: Any) -> None:
         assert isinstance(self._rows, KeyedStorage)

@@ -2,7 +2,7 @@
 
 A host that is training sends its changes and goes on; it takes in the replies at its next pause. One that waits, at a
 barrier or at its end, sits through rounds. When all wait, they *settle*: every host gets every row that has changed,
-so all have the same weights. Barriers, checkpoints and `shrink` happen then.
+so all have the same weights, up to rounding. Barriers, checkpoints and `shrink` happen then.
 """
 
 import threading
@@ -142,11 +142,11 @@ class Exchange:
         self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
 
     def _shrink(self, words: list[Word], own: Pause) -> None:
-        """Only a host that called it can read its cutoff. What any host drops, all drop."""
+        """Only a host that called it can read its cutoff. What it finds idle, all drop."""
         if any(word.shrinks for word in words):
             dropped: dict[str, list[Any]] = {}
             for table, cutoff in self._shrinks:
-                dropped.setdefault(table, []).append(self._bases[table].shrink(cutoff))
+                dropped.setdefault(table, []).append(self._bases[table].idle_ids(cutoff))
             self._shrinks = []
             self._begin_round(Word(own, dropped={name: np.concatenate(ids) for name, ids in dropped.items()}), [])
             for name, ids in (pair for word in self._finish_round() for pair in word.dropped.items()):

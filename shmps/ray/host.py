@@ -14,6 +14,7 @@ import ray
 
 from shmps.errors import JobStoppedError
 from shmps.kernels import Kernel
+from shmps.linux import reuse_freed_memory
 from shmps.memory import Arena, require_room
 from shmps.ray import geo
 from shmps.ray.exchange import Answer, Exchange, Offer
@@ -99,6 +100,7 @@ class Host:
     """Ray calls its methods in several threads."""
 
     def __init__(self) -> None:
+        reuse_freed_memory()
         self._events: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._exchange: Future[Exchange] = Future()
         self._aborted, self._threads = threading.Event(), ThreadPoolExecutor(2)

@@ -115,19 +115,31 @@ class KeyedStorage(FixedStorage):
     def _idle(self, words: NDArray[Any]) -> NDArray[np.int64]:
         return (self.header.updates - words.view(np.int64)) & AGE_MASK
 
-    def shrink(self, idle: int) -> NDArray[np.int64]:
-        """Drops the ids that had no push in the last `idle` updates, and gives them. New ids get their rows."""
-        return self._drop(lambda entries: self._idle(entries[:, 1]) >= idle)
+    def shrink(self, idle: int) -> None:
+        """Drops the ids that had no push in the last `idle` updates, and keeps their rows for new ids."""
+        self._drop(lambda entries: self._idle(entries[:, 1]) >= idle)
+
+    def idle_ids(self, idle: int) -> NDArray[np.int64]:
+        """Those that `shrink` would drop."""
+        found = (
+            each[(each[:, 1] != 0) & (self._idle(each[:, 1]) >= idle), 0] for each in map(self._entries, self.shards)
+        )
+        return np.concatenate(list(found)).view(np.int64)
 
     def drop(self, ids: NDArray[np.int64]) -> None:
-        self._drop(lambda entries: np.isin(entries[:, 0].view(np.int64), ids))
+        ids = np.sort(ids)
 
-    def _drop(self, chosen: Callable[[NDArray[np.uint64]], Any]) -> NDArray[np.int64]:
-        ids = []
+        def listed(entries: NDArray[np.uint64]) -> Any:
+            keys = entries[:, 0].view(np.int64)
+            return ids.take(ids.searchsorted(keys), mode="clip") == keys
+
+        if len(ids):
+            self._drop(listed)
+
+    def _drop(self, chosen: Callable[[NDArray[np.uint64]], Any]) -> None:
         for shard in self.shards:
             entries = self._entries(shard)
             dropped = np.flatnonzero((entries[:, 1] != 0) & chosen(entries))
-            ids.append(entries[dropped, 0].view(np.int64))
             if len(dropped):
                 places = _places(entries[dropped, 1])
                 earlier = self.arena.array(shard.free, np.int64, (shard.free_count,))
@@ -137,7 +149,6 @@ class KeyedStorage(FixedStorage):
                 entries[dropped] = 0
                 self._reindex(shard, _capacity_for(shard.ids - len(dropped)))
         self.header.held = sum(shard.ids for shard in self.shards)
-        return np.concatenate(ids)
 
     def size(self) -> Size:
         stride, total = self.table.stride, 0
