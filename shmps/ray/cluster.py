@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import socket
 import tempfile
@@ -44,9 +45,9 @@ def connected(address: str | None, say: Callable[[str], None]) -> Iterator[bool]
 def _start_private(scratch: str) -> None:
     # Ray asks cloud metadata services where it runs, unless this file in its home says so.
     Path(scratch, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    (tokens := Path.home() / ".ray").mkdir(mode=0o700, exist_ok=True)  # Ray keeps one for the life of this process
-    Path(scratch, ".ray").symlink_to(tokens)
-    with patch.dict(os.environ, _PRIVATE, HOME=scratch), _keeping_sigterm():
+    _lend_token(Path.home() / ".ray/auth_token", Path(scratch, ".ray/auth_token"))
+    loopback = patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)  # which Ray read as it was imported
+    with patch.dict(os.environ, _PRIVATE, HOME=scratch), loopback, _keeping_sigterm():
         ray.init(
             "local",
             include_dashboard=False,
@@ -56,6 +57,15 @@ def _start_private(scratch: str) -> None:
             _temp_dir=scratch,
             **_QUIET,
         )
+
+
+def _lend_token(own: Path, lent: Path) -> None:
+    """Ray remembers one token for the life of a process, so it must be the one that the user's own Ray would have."""
+    for path in (own, lent):
+        if not path.exists():
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.touch(mode=0o600)
+            path.write_text(secrets.token_hex(32) if path is own else own.read_text())
 
 
 @contextmanager

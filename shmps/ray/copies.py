@@ -1,7 +1,8 @@
 """The two copies that an exchange needs beside a table: a host's base, and its shard of the shared copy."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,6 +143,18 @@ class Base:
             sets = [] if values is None else [(np.zeros(1, np.int64), values[None, self._layout.run_of(owner)])]
             parcels.append(Parcel(sets, *self._changes(*self._dense_run(owner))))
         return parcels
+
+    @contextmanager
+    def sparing(self, sets: list[Set]) -> Iterator[None]:
+        """A reply that was under way is older than a `set`, and must not add to its values."""
+        if not sets:
+            yield
+            return
+        table, whole = self._table, any(each.ids is None for each in sets)
+        ids = None if whole else np.concatenate([each.ids for each in sets])
+        values = table.tensors()["weights"].copy() if whole else table.lookup(ids)
+        yield
+        table.assign(values, ids)
 
     def give(self, owner: int, reply: Reply) -> None:
         if self._layout.kind == "dense":

@@ -145,7 +145,8 @@ class Driver:
                 raise JobStoppedError("the job was stopped at once, with no new checkpoint")
             if self.stop_asked.is_set() and not stop_by:
                 stop_by, saved_before = time.monotonic() + _STOP_PATIENCE, self._cut.number
-                self._actors[0].ask_for_checkpoint.remote()
+                for actor in self._actors:
+                    actor.stop.remote()
             if stop_by and (self._cut.number > saved_before or time.monotonic() > stop_by):
                 return None
             if polls.keys() & begun and time.monotonic() > started + _START_SECONDS:
@@ -212,7 +213,8 @@ class Driver:
 
     def _conclude(self, done: list[Done] | None) -> Result:
         if done is None and self._folder:
-            self._say(f"stopped; {self._folder.path} has step {self._cut.step:,}, and --resume continues it")
+            saved = f"{self._folder.path} has step {self._cut.step:,}, and --resume continues it"
+            self._say(f"stopped; {saved}" if self._cut.number else "stopped before the first checkpoint")
         if self._cut.best and self._folder:
             snapshot = self._folder.open(self._cut.best.number).snapshot()
         else:

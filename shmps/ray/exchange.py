@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,19 +104,23 @@ class Exchange:
         self._shrinks: list[Shrink] = []
         self._steps: int | None = None
         self._next_checkpoint = time.monotonic() + settings.checkpoint_seconds
-        self.wants_checkpoint = False  # also set by another thread
+        self._wants_checkpoint = self._must_settle = False
+        self.stopping = False  # set by another thread
 
     def meet(self, pause: Pause, save: Callable[[list[Pause]], None]) -> Any:
         """The tables stand still meanwhile. Gives a gather's values. `save` gets every host's pause, once settled."""
         news, own = pause.news, pause._replace(news=[])
         self._shrinks += [each for each in news if isinstance(each, Shrink)]
         self._note_time(max(pause.clocks))
-        if pause.kind == "parked" and not any(word.wants_checkpoint or word.shrinks for word in self._finish_round()):
-            self._begin_round(Word(None, self.wants_checkpoint, list(self._shrinks)), news)
+        with ExitStack() as stack:
+            for name, base in self._bases.items():
+                stack.enter_context(base.sparing(_sets_of(name, news)))
+            self._finish_round()
+        if pause.kind == "parked" and not (self._must_settle or self.stopping):
+            self._begin_round(Word(None, self._wants_checkpoint, list(self._shrinks)), news)
             return None
-        self._finish_round()
         while True:
-            self._begin_round(Word(own, self.wants_checkpoint, list(self._shrinks)), news)
+            self._begin_round(Word(own, self._wants_checkpoint, list(self._shrinks)), news)
             words, news = self._finish_round(), []
             pauses = [word.pause for word in words if word.pause]
             if len(pauses) < self._hosts:
@@ -131,13 +136,14 @@ class Exchange:
                 return [item if each.kind == "gather" else None for each in pauses for item in each.items]
 
     def _note_time(self, steps: int) -> None:
+        self._wants_checkpoint |= self.stopping
         every, before, self._steps = self._settings.checkpoint_every, self._steps, steps
         if self._settings.out or self._settings.restarts:
             by_steps = every and before is not None and steps // every > before // every
-            self.wants_checkpoint |= bool(by_steps if every else time.monotonic() >= self._next_checkpoint)
+            self._wants_checkpoint |= bool(by_steps if every else time.monotonic() >= self._next_checkpoint)
 
     def _checkpoint(self, pauses: list[Pause], save: Callable[[list[Pause]], None]) -> None:
-        self.wants_checkpoint = False
+        self._wants_checkpoint = self._must_settle = False
         save(pauses)
         self._next_checkpoint = time.monotonic() + self._settings.checkpoint_seconds
 
@@ -154,13 +160,11 @@ class Exchange:
                 self.owner.shards[name].drop(ids)
 
     def _begin_round(self, word: Word, news: list[Any]) -> None:
-        touched, sets = {name: list[Any]() for name in self._bases}, {name: list[Set]() for name in self._bases}
+        touched = {name: list[Any]() for name in self._bases}
         for each in news:
             if isinstance(each, Touched):
                 touched[each.table].append(self._requests.array(each.ids[0], np.int64, (each.ids[1] // 8,)))
-            elif isinstance(each, Set):
-                sets[each.table].append(each)
-        parcels = {name: base.take(touched[name], sets[name]) for name, base in self._bases.items()}
+        parcels = {name: base.take(touched[name], _sets_of(name, news)) for name, base in self._bases.items()}
         for each in news:
             if isinstance(each, Touched):
                 self._requests.free(*each.ids)
@@ -181,7 +185,12 @@ class Exchange:
             for name, reply in answer.replies.items():
                 if reply:
                     self._bases[name].give(owner, reply)
+        self._must_settle = any(word.wants_checkpoint or word.shrinks for word in answers[0].words)
         return answers[0].words
+
+
+def _sets_of(table: str, news: list[Any]) -> list[Set]:
+    return sorted((each for each in news if isinstance(each, Set) and each.table == table), key=lambda each: each.time)
 
 
 def _bytes_in(value: Any) -> int:

@@ -167,8 +167,11 @@ class Host:
             found.append(self._events.get())
         return found
 
-    def ask_for_checkpoint(self) -> None:
-        self._exchange.result().wants_checkpoint = True
+    def stop(self) -> None:
+        """From now on each step ends in a pause, until one of them has given a checkpoint."""
+        self._exchange.result().stopping = True
+        assert self._launcher
+        self._launcher._control.board.cut_wanted = 1
 
     def end(self) -> None:
         """Returns once this host's processes and shared memory are gone."""

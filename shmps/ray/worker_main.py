@@ -1,5 +1,6 @@
 """A worker on one of several hosts: it notes which rows it touches, and its barriers span all hosts."""
 
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Set(NamedTuple):
     table: str
     ids: Any
     values: Any
+    time: int
 
 
 class Shrink(NamedTuple):
@@ -90,9 +92,14 @@ class HostWorker(Worker):
 
     def set(self, name: str, values: ArrayLike, ids: Any = None) -> None:
         super().set(name, values, ids)
-        if ids is None:
-            self._news = [each for each in self._news if not (isinstance(each, Set) and each.table == name)]
-        self._news.append(Set(name, None if ids is None else as_ids(ids).flatten(), as_float32(values).copy()))
+        change = Set(name, None if ids is None else as_ids(ids).flatten(), as_float32(values).copy(), 0)
+        self._change(self._ports[name], lambda: self._note_set(change))
+
+    def _note_set(self, change: Set) -> None:
+        """As it takes effect, since the workers' news arrive in any order."""
+        if change.ids is None:
+            self._news = [each for each in self._news if not (isinstance(each, Set) and each.table == change.table)]
+        self._news.append(change._replace(time=time.monotonic_ns()))
 
     def _shrink(self, port: Any, idle: int) -> None:
         """A row that is idle here may be busy elsewhere, so the hosts first settle."""

@@ -108,6 +108,21 @@ def test_set_shrink_scores_and_an_early_end_reach_every_host(cluster):
     assert result.snapshot["w"] == 100 and result.snapshot["rows"].ids.tolist() == [20, 21]
 
 
+def test_a_set_is_final_and_barriers_do_not_put_checkpoints_off(cluster, tmp_path):
+    def train(worker):
+        for _ in range(3):
+            for _ in range(15):
+                worker.push({"w": [1.0], "rows": [[1.0]]}, ids={"rows": [7]})
+                worker.step()
+            worker.set("w", [0.0])
+            worker.set("rows", [[0.0]], [7])
+            worker.barrier()
+
+    options = on(cluster, exchange_every=10, checkpoint_every=10, keep=9, out=tmp_path / "run")
+    snapshot = shmps.launch(train, {"w": shmps.Dense(1), "rows": shmps.Sparse(1)}, **options).snapshot
+    assert snapshot["w"] == 0 == snapshot.lookup("rows", 7) and len(checkpoints(tmp_path / "run")) >= 3
+
+
 @pytest.fixture(scope="module")
 def flights(tmp_path_factory):
     subprocess.run(

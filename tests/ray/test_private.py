@@ -36,3 +36,13 @@ shmps.launch(print, {}, hosts=2)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "[False] False\n" and "InputError: several hosts need Ray" in done.stderr
+
+
+def test_a_first_try_on_a_machine_with_an_outward_address(tmp_path):
+    script = """
+import ray, shmps
+ray._private.services.node_ip_address_from_perspective = lambda *_: exit("Ray looked for an outward address")
+print(shmps.launch(lambda worker: worker.rank, {}, hosts=2, workers=1).returns)
+"""
+    fresh = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {"HOME": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=fresh, text=True) == "[0, 1]\n"
