@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test test-torch test-ray soak lint bench clean
+.PHONY: run test test-torch test-ray soak lint bench scaling clean
 
 .venv/.run: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -53,7 +53,10 @@ lint: .venv/.torch .venv/.ray
 bench:
 	benchmarks/setup.sh
 	.venv-bench/bin/python -m compileall -q shmps cli
-	.venv-bench/bin/python -m benchmarks
+	.venv-bench/bin/python -m benchmarks --write
+
+scaling: .venv/.run
+	$(BIN)/python -m benchmarks.scaling
 
 clean:
 	rm -rf .venv .venv-bench .venv-flower data/flights data/bench runs/flights

@@ -32,7 +32,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`floor` and `goal` bound the ratio of `ours` to `other`: from below for a rate, from above for a cost."""
+    """`floor` and `goal` bound the ratio of `ours` to `other`: from below for a rate or a score, from above for a cost."""
 
     case: str
     unit: str
@@ -43,7 +43,7 @@ class Comparison:
 
     @property
     def is_rate(self) -> bool:
-        return self.unit.endswith("/s")
+        return self.unit.endswith(("/s", "AUC", "accuracy"))
 
 
 def peer(label: str, function: str, *arguments: Any) -> Trial:
@@ -115,6 +115,5 @@ def table_cells(comparison: Comparison, results: dict[Trial, Figures | None]) ->
 def markdown_table(comparisons: list[Comparison], results: dict[Trial, Figures | None]) -> str:
     rows = [["Case", "Unit", "shmps", "Against", "Its figure", "Ratio", "Floor", "Goal"]]
     rows += [table_cells(comparison, results) for comparison in comparisons]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    rows.insert(1, ["---"] * len(rows[0]))
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

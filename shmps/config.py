@@ -152,10 +152,15 @@ def launch_training(settings: Mapping[str, Any], wants_weights: bool, quiet: boo
     training, data, job = group_settings({"restarts": RESTARTS, **settings})
     if not training.train:
         raise InputError("there is nothing to train on: give --train FILE")
+    from shmps.runtime import rehearsal
     from shmps.runtime.processes import Crew
 
     # The children start up while this process imports NumPy and reads its sample of the data.
-    with nullcontext() if job.hosts else Crew(job.resolved(), modules=("shmps.models.loop", "numpy.random")) as crew:
+    with (
+        nullcontext()
+        if job.hosts or rehearsal.is_on()
+        else Crew(job.resolved(), modules=("shmps.models.loop", "numpy.random")) as crew
+    ):
         from shmps.cache import folder
         from shmps.models.training import train_model
 

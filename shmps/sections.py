@@ -7,6 +7,7 @@ from typing import Any
 
 from shmps import config
 from shmps.errors import InputError, unknown_name
+from shmps.runtime import rehearsal
 from shmps.runtime.events import Logged, Notice
 from shmps.settings import JobSettings
 
@@ -23,7 +24,7 @@ def launch_section(kind: str, settings: Mapping[str, Any]) -> None:
         raise InputError(f"{name} cannot go with [{kind}]")
     for name in keys.keys() & {*JobSettings.__struct_fields__, "on_event"}:
         raise InputError(f"{name} belongs above [{kind}], not in it")
-    if "out" not in job:
+    if "out" not in job and not rehearsal.is_on():
         raise InputError("the result needs a folder to be saved in: give --out RUN")
     if "optimizer" in keys:
         keys["optimizer"] = make_optimizer(keys["optimizer"])

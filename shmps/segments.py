@@ -75,15 +75,27 @@ class OwnedSegments(Segments):
         release(self._owner)
 
 
-def sweep() -> None:
-    """Removes what this user's dead jobs left."""
+def all_jobs() -> list[Segments]:
+    """This user's, alive or dead."""
     names = [name.removeprefix(_prefix()) for name in os.listdir(SHARED_MEMORY) if name.startswith(_prefix())]
-    for job in {name.partition(".")[0] for name in names}:
-        with suppress(PermissionError):
-            segments = Segments(job)
+    return list(map(Segments, sorted({name.partition(".")[0] for name in names})))
+
+
+def sweep() -> dict[str, int]:
+    """Removes what this user's dead jobs left, and gives the bytes of each."""
+    freed = {}
+    for segments in all_jobs():
+        with suppress(PermissionError, FileNotFoundError):  # another sweep has got there first
             parts = segments.parts()  # listed first: a job that starts in between is then left whole
-            if not segments.is_alive():
+            if parts and not segments.is_alive():
+                freed[segments.job] = sum(segments.path(part).lstat().st_blocks * 512 for part in parts)
                 segments.remove(*parts)
+    return freed
+
+
+def open_private(path: str, flags: int) -> int:
+    """An opener for segments that are plain files."""
+    return os.open(path, flags, 0o600)
 
 
 _held: set[int] = set()

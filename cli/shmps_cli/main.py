@@ -24,7 +24,8 @@ def commands() -> None:
 
 @commands.command(cls=LaunchCommand)
 @click.argument("job", required=False, metavar="[JOB.toml | FILE.py:FUNCTION]")
-def launch(job: str | None, **flags: Any) -> None:
+@click.option("--dry-run", is_flag=True, help="Print the resolved settings, the processes and the memory, and stop.")
+def launch(job: str | None, dry_run: bool, **flags: Any) -> None:
     """Train a built-in model, or run your own function in each worker.
 
     \b
@@ -34,7 +35,22 @@ def launch(job: str | None, **flags: Any) -> None:
 
     A TOML file has the flags as keys, and flags override it. An [evolve] or [federate] section runs that job.
     """
-    settings = read_job(job) | flags
+    if not dry_run:
+        run_job(job, read_job(job) | flags, needs_out=True)
+        return
+    from shmps.runtime.rehearsal import Rehearsed, rehearsing
+    from shmps.viewing.dry_run import describe
+
+    try:
+        with rehearsing():
+            run_job(job, read_job(job) | flags, needs_out=False)
+    except Rehearsed as rehearsed:
+        text, fits = describe(rehearsed)
+        click.echo(text)
+        sys.exit(not fits)
+
+
+def run_job(job: str | None, settings: dict[str, Any], needs_out: bool) -> None:
     if kinds := sorted(settings.keys() & config.SECTIONS):
         from shmps.sections import launch_section
 
@@ -43,7 +59,7 @@ def launch(job: str | None, **flags: Any) -> None:
         config.launch_function(**settings)
     elif "tables" in settings:
         raise InputError(f'{job} has tables, so it needs function = "FILE.py:FUNCTION" above them')
-    elif settings.get("train") and "out" not in settings:
+    elif needs_out and settings.get("train") and "out" not in settings:
         raise InputError("the model needs a folder to be saved in: give --out RUN")
     else:
         config.launch_training(settings, wants_weights=False)
@@ -143,6 +159,53 @@ def export(run: str, out: str) -> None:
 
     shapes = exporting.export(run, out)
     click.echo(f"wrote {out}: {', '.join(f'{name} {shape}' for name, shape in shapes.items())}", err=True)
+
+
+@commands.command()
+@click.argument("run", required=False)
+@click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list; with --watch, one on each line.")
+def status(run: str | None, watch: bool, as_json: bool) -> None:
+    """Show your running jobs, or the one in RUN."""
+    import json
+    import time
+
+    from shmps.viewing.status import as_text, gather
+
+    while True:
+        jobs = gather(run)
+        if watch and not as_json:
+            click.clear()
+        click.echo(json.dumps(jobs) if as_json else as_text(jobs))
+        if not watch:
+            return
+        time.sleep(1)
+
+
+@commands.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="PAGE.html", help="The page to write.")
+def report(run: str, out: str) -> None:
+    """Write one self-contained page with plots of a run, which may still be going."""
+    from shmps.viewing.report import write
+
+    write(run, out)
+    click.echo(f"wrote {out}", err=True)
+
+
+@commands.command()
+@click.argument("runs", metavar="[RUN]...", nargs=-1)
+def clean(runs: tuple[str, ...]) -> None:
+    """Free the shared memory that your dead jobs left, and remove half-written checkpoints from each RUN."""
+    from shmps.checkpoints.folder import RunFolder
+    from shmps.memory import shown_bytes
+    from shmps.segments import sweep
+
+    lines = [f"freed {shown_bytes(size)} of shared memory from job {job}" for job, size in sweep().items()]
+    lines += [
+        f"removed the unfinished checkpoint {number} of {run}" for run in runs for number in RunFolder(run).clean()
+    ]
+    click.echo("\n".join(lines) or "there was nothing to remove")
 
 
 @commands.group()

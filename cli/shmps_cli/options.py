@@ -1,5 +1,6 @@
 """The flags of `shmps launch`, generated from the settings."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import click
@@ -30,6 +31,10 @@ class LaunchCommand(click.Command):
         return rest
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        own = [param for param in self.params if isinstance(param, click.Option) and param.name not in SETTINGS]
+        with formatter.section("Options") if own else nullcontext():
+            for option in own:
+                formatter.write_dl([option.get_help_record(ctx) or ("", "")])
         for group, heading in zip(GROUPS, HEADINGS, strict=True):
             options = [param for param in self.params if param.name in SETTINGS and SETTINGS[param.name].group is group]
             with formatter.section(heading):

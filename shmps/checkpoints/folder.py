@@ -32,6 +32,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path, self.root = Path(path), Path(path).absolute()  # the host may change its directory meanwhile
         self._checkpoints, self._marker = self.root / "checkpoints", self.root / "run.json"
+        self.log = self.root / "metrics.jsonl"
 
     def marker(self) -> dict[str, Any]:
         """`job` names the last job's shared memory. Checkpoints below `first` are of a run that it overwrites."""
@@ -87,18 +88,24 @@ class RunFolder:
         with self._writing():
             made = not self.root.exists()
             self.root.mkdir(parents=True, exist_ok=True)
-            descriptor = hold(os.open(self.root, os.O_RDONLY))
-        try:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise RunFolderError(f"{self.path} is in use by another job") from None
+        with self._locked():
             fresh = self._mark(job, resume, overwrite)
             try:
                 yield
             finally:
                 if fresh and not self.numbers():
                     self._vanish(made)
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._writing():
+            descriptor = hold(os.open(self.root, os.O_RDONLY))
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RunFolderError(f"{self.path} is in use by another job") from None
+            yield
         finally:
             release(descriptor)
 
@@ -134,9 +141,18 @@ class RunFolder:
         with suppress(OSError):
             self._remove_partials()
             self._checkpoints.rmdir()
+            self.log.unlink(missing_ok=True)
             self._marker.unlink()
             if made:
                 self.root.rmdir()
+
+    def clean(self) -> list[int]:
+        """Removes the checkpoints that a killed job left half written, and gives their numbers."""
+        self.marker()
+        with self._writing(), self._locked():
+            before = self.numbers(partial=True)
+            self._remove_partials()
+            return sorted({*before} - {*self.numbers(partial=True)})
 
     def next_number(self) -> int:
         return max(self.numbers() + self.numbers(partial=True), default=0) + 1

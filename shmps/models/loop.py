@@ -10,15 +10,18 @@
 import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import shmps
 from shmps.data import Batch, Dataset, Feed
+from shmps.models.curves import Curves, as_facts
 from shmps.models.divergence import divergence
 from shmps.models.model import Model
 from shmps.models.schedule import Epoch, plan_epoch
 from shmps.tables.records import AGE_MASK
 
 SECONDS_BETWEEN_LOGS = 0.2
+SAMPLED_BATCHES, MOST_JUDGED_ROWS = 16, 1 << 14  # for the curves: one batch in so many, and so much of each
 
 Updates = Mapping[str, Sequence[int]]  # of each keyed table in the earlier runs, the latest first
 
@@ -58,15 +61,24 @@ class Loop:
             self.forget()
         self.model.set_pace(worker, epoch.pace)
         started, rows_before = time.perf_counter(), state["rows"]
-        self.learn(feed, epoch)
+        judged = epoch.judged and (self.valid is not None or self.plan.holdout > 0)
+        self.curves = Curves(self.model.objective)
+        self.learn(feed, epoch, sampling=epoch.judged and not judged)
         worker.barrier()
         speed = (state["rows"] - rows_before) / (time.perf_counter() - started)
         if state["epoch"] == 0 and self.plan.max_idle:
             self.drop_idle_ids(self.plan.max_idle)
-        judged = epoch.judged and (self.valid is not None or self.plan.holdout > 0)
         held_out = self.judge(self.held_out(feed) if judged else (), epoch.linear_only)
-        sums = worker.gather((state["rows"], state["weight"], state["loss"], speed, *held_out))
-        self.end_epoch(epoch._replace(judged=judged), *map(sum, zip(*sums, strict=True)))
+        sums = worker.gather((state["rows"], state["weight"], state["loss"], speed, *held_out, self.curves.counts))
+        *totals, counts = map(sum, zip(*sums, strict=True))
+        self.note_curves(counts, judged, totals[-1] / (totals[-2] or 1))
+        self.end_epoch(epoch._replace(judged=judged), *totals)
+
+    def note_curves(self, counts: Any, held_out: bool, loss: float) -> None:
+        """Of held-out rows, only while their loss improves. Without any, of the training rows."""
+        state = self.worker.state
+        if self.worker.rank == 0 and counts.any() and all(loss < earlier for earlier in state["losses"]):
+            self.worker._note("curves", epoch=state["epoch"] + 1, held_out=held_out, **as_facts(counts))
 
     def feed(self, holdout: float, share: int) -> Feed:
         if (holdout, share) not in self.feeds:
@@ -92,11 +104,12 @@ class Loop:
             self.worker.shrink(name, idle=min(updates + sum(earlier[: runs - 1]), AGE_MASK))
         self.worker.barrier()
 
-    def learn(self, feed: Feed, epoch: Epoch) -> None:
+    def learn(self, feed: Feed, epoch: Epoch, sampling: bool) -> None:
         worker, state = self.worker, self.worker.state
         next_log = time.monotonic() + SECONDS_BETWEEN_LOGS
         for batch, position in feed.batches(state["epoch"] - epoch.discarded, state["position"]):
-            state["loss"] += self.model.learn(worker, batch, epoch.linear_only)
+            curves = self.curves if sampling and not state["pushes"] % SAMPLED_BATCHES else None
+            state["loss"] += self.model.learn(worker, batch, epoch.linear_only, curves)
             state["rows"] += batch.rows
             state["weight"] += self.model.objective.weigh(batch)
             state["pushes"] += 1
@@ -113,6 +126,7 @@ class Loop:
         objective, weight, loss = self.model.objective, 0.0, 0.0
         for batch in batches:
             scores = self.model.score(self.worker.lookup, batch, linear_only)
+            self.curves.add(scores, batch, MOST_JUDGED_ROWS)
             weight += objective.weigh(batch)
             loss += objective.differentiate(scores, batch.labels, batch.weights)
         return weight, loss

@@ -11,6 +11,7 @@ from shmps.data.batch import Batch
 from shmps.data.schema import Schema
 from shmps.errors import InputError
 from shmps.kernels import Kernel
+from shmps.models.curves import Curves
 from shmps.models.divergence import Watch, divergence
 from shmps.models.linear import BIAS_ID, WEIGHTS, Linear
 from shmps.models.networks import EMBEDDINGS, Arrays, Backward, FactorizationMachine, Network, Perceptron
@@ -18,6 +19,8 @@ from shmps.models.objective import Objective, scores_to_slopes
 from shmps.models.plan import Plan
 from shmps.models.scratch import Floats, Scratch
 from shmps.tables.records import INDEX_BYTES_PER_ID
+
+_SAMPLED_ROWS = 2048
 
 Ids = NDArray[np.uint64]
 Lookup = Callable[[str, Ids | None], Floats]  # a worker's or a snapshot's; no ids for a dense table
@@ -87,7 +90,9 @@ class Model:
             for name in self.dense_names:
                 worker.set_lr(name, network.layer_rate * pace)
 
-    def learn(self, worker: "shmps.Worker", batch: Batch, linear_only: bool = False) -> float:
+    def learn(
+        self, worker: "shmps.Worker", batch: Batch, linear_only: bool = False, curves: Curves | None = None
+    ) -> float:
         """Pull, and push the gradient summed over the rows. Gives the sum of their losses. The loop steps."""
         scratch, ids = self._scratch, self._ids(batch, linear_only)
         shapes = {name: (len(some), self._dims[name]) for name, some in ids.items()}
@@ -97,6 +102,8 @@ class Model:
         for name in () if linear_only else self.dense_names:
             weights[name], gradients[name] = worker.weights(name), worker.gradient(name)
         scores, backward = self.forward(weights, batch, scratch)
+        if curves:
+            curves.add(scores, batch, _SAMPLED_ROWS)
         loss = self.objective.differentiate(scores, batch.labels, batch.weights)
         self._watch.check(loss, batch)
         backward(scores, gradients)

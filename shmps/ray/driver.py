@@ -20,9 +20,12 @@ from shmps.kernels import Kernel
 from shmps.memory import Arena
 from shmps.ray.cluster import connected, live_nodes
 from shmps.ray.host import Done, Host, Order, Saved
-from shmps.runtime.budget import table_bytes
+from shmps.runtime import rehearsal
+from shmps.runtime.budget import needs, table_bytes
 from shmps.runtime.child import Failure
-from shmps.runtime.events import Logged, Notice
+from shmps.runtime.events import Logged, Noted, Notice
+from shmps.runtime.gauges import sizes_of
+from shmps.runtime.journal import Journal
 from shmps.runtime.launcher import without_bulk
 from shmps.runtime.origin import Origin, identify
 from shmps.runtime.payload import Payload
@@ -54,7 +57,8 @@ class Driver:
         """With `open_payload`, each host makes its own payload, from its own view of the files."""
         if settings.snapshot_every:
             raise InputError("a job on several hosts has checkpoints, but no numbered snapshots")
-        self._specs, self._settings, self._on_event, self._hosts = specs, settings, on_event, settings.hosts or 1
+        self._specs, self._settings, self._hosts = specs, settings, settings.hosts or 1
+        self._journal, self._arguments, self._steps = Journal(on_event), payload.size, 0
         as_one = msgspec.structs.replace(settings, workers=settings.all_workers)
         self._identity = identify(specs, as_one, about, payload.digests() if settings.out else {})
         self._origin = Origin(specs, as_one, self._identity, self._say)
@@ -72,9 +76,18 @@ class Driver:
         return dict(self._pids)
 
     def _say(self, text: str) -> None:
-        self._on_event(Notice(text))
+        self._journal(Notice(text))
+
+    def _sample(self) -> dict[str, Any]:
+        """The tables are as of the last checkpoint. `shmps status` on a node shows that host's own figures."""
+        return sizes_of(Image.open(self._tables)) | {"steps": max(self._steps, self._cut.step)}
 
     def begin(self) -> None:
+        if rehearsal.is_on():
+            self._origin.rehearse(self._folder)
+            forms = {name: spec.form for name, spec in self._specs.items()}
+            parts = needs(forms, self._origin.rows(), self._arguments, 0, self._settings) | {"recovery": 0}
+            raise rehearsal.Rehearsed(self._settings, self._identity["about"], self._specs, parts)
         with ExitStack() as stack:
             self.segments, settings = OwnedSegments(), self._settings
             stack.callback(sweep)  # a lost node may have been on this machine
@@ -91,6 +104,7 @@ class Driver:
             self._best: tuple[Cut, Arena] | None = None
             if self._cut.number:
                 self._say(f"resuming from step {self._cut.step:,}")
+            self._journal.begin(self.segments, self._folder, settings, self._identity["about"], self._cut.step)
             self._stack = stack.pop_all()
 
     def _from_origin(self) -> None:
@@ -101,7 +115,7 @@ class Driver:
         self._cut = self._origin.cut()
 
     def see_through(self) -> Result:
-        with self._stack:
+        with self._stack, self._journal.ending(self._sample, self.stop_asked.is_set):
             while True:
                 try:
                     return self._conclude(self._attempt())
@@ -118,6 +132,7 @@ class Driver:
         if not any(record["state"] or record["batches"]["calls"] for record in records):
             self._from_origin()  # such a function may know nothing of resuming
             self._best = None
+        self._journal.write("restart", step=self._cut.step, cause=str(death))
         where = f"step {self._cut.step:,}" if self._cut.number else "the beginning"
         self._say(f"{death}; restart {self._restarts} of {self._settings.restarts}, from {where}")
 
@@ -141,6 +156,7 @@ class Driver:
         polls = begun | {actor.events.remote(): number for number, actor in enumerate(self._actors)}
         done, started, stop_by, saved_before = dict[int, Done](), time.monotonic(), 0.0, 0
         while len(done) < self._hosts:
+            self._journal.keep_time(self._sample, self.pids, time.monotonic())
             if self.abort_asked.is_set():
                 raise JobStoppedError("the job was stopped at once, with no new checkpoint")
             if self.stop_asked.is_set() and not stop_by:
@@ -186,7 +202,10 @@ class Driver:
             self._pids |= event
         elif isinstance(event, Logged):
             self._metrics.add(event)
-            self._on_event(event)
+            self._journal(event)
+            self._steps = event.step
+        elif isinstance(event, Noted):
+            self._journal(event)
         else:
             self._say(f"host {number}: {event.text}")
 

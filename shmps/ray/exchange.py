@@ -111,12 +111,12 @@ class Exchange:
         """The tables stand still meanwhile. Gives a gather's values. `save` gets every host's pause, once settled."""
         news, own = pause.news, pause._replace(news=[])
         self._shrinks += [each for each in news if isinstance(each, Shrink)]
-        self._note_time(max(pause.clocks))
+        due = self._note_time(max(pause.clocks))
         with ExitStack() as stack:
             for name, base in self._bases.items():
                 stack.enter_context(base.sparing(_sets_of(name, news)))
             self._finish_round()
-        if pause.kind == "parked" and not (self._must_settle or self.stopping):
+        if pause.kind == "parked" and not (self._must_settle or due):
             self._begin_round(Word(None, self._wants_checkpoint, list(self._shrinks)), news)
             return None
         while True:
@@ -124,7 +124,6 @@ class Exchange:
             words, news = self._finish_round(), []
             pauses = [word.pause for word in words if word.pause]
             if len(pauses) < self._hosts:
-                self._note_time(max(pause.clocks))
                 continue
             self._shrink(words, own)
             kinds = {each.kind for each in pauses} - {"finished"}
@@ -135,12 +134,14 @@ class Exchange:
             if kinds <= {pause.kind} or pause.kind == "parked":
                 return [item if each.kind == "gather" else None for each in pauses for item in each.items]
 
-    def _note_time(self, steps: int) -> None:
-        self._wants_checkpoint |= self.stopping
-        every, before, self._steps = self._settings.checkpoint_every, self._steps, steps
-        if self._settings.out or self._settings.restarts:
-            by_steps = every and before is not None and steps // every > before // every
-            self._wants_checkpoint |= bool(by_steps if every else time.monotonic() >= self._next_checkpoint)
+    def _note_time(self, steps: int) -> bool:
+        """Whether all hosts will find a checkpoint due by themselves, so that there is no need to ask first."""
+        settings, every = self._settings, self._settings.checkpoint_every
+        before, self._steps = max(steps - settings.exchange_every, 0) if self._steps is None else self._steps, steps
+        saves = bool(settings.out or settings.restarts)
+        due = self.stopping or bool(saves and every and steps // every > before // every)
+        self._wants_checkpoint |= due or (saves and not every and time.monotonic() >= self._next_checkpoint)
+        return due
 
     def _checkpoint(self, pauses: list[Pause], save: Callable[[list[Pause]], None]) -> None:
         self._wants_checkpoint = self._must_settle = False

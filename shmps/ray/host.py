@@ -70,6 +70,7 @@ class _HostLauncher(Launcher):
         super().__init__(
             payload, order.specs, settings, [*order.kernels, *geo.KERNELS, note_ids], None, tell, False, None
         )
+        self._watch._on_event = tell  # the driver keeps the log
         self._ranks, self._given = (host * workers, (given.hosts or 1) * workers), tables
         clocks, records = cut.clocks[host * workers :][:workers], cut.records[host * workers :][:workers]
         self._first_cut = Cut(cut.number, (max if given.mode == "sync" else sum)(clocks), None, clocks, records)

@@ -55,6 +55,9 @@ class Seat(Struct, align=LINE):
     queued: int  # how many requests its queue holds
     served: int  # a bell, rung by its server
     served_sleepers: int
+    started: int  # its function has begun
+    parked: int
+    leading: int  # nanoseconds for which it alone was at work, as the leader of meetings
 
 
 class Pour(Struct):
@@ -113,7 +116,7 @@ class Control:
     """The same words, seen from Python."""
 
     def __init__(self, arena: Arena, places: Places, workers: int, sync: bool) -> None:
-        self.arena, self.places, self._sync = arena, places, sync
+        self.arena, self.places, self.is_sync = arena, places, sync
         self.board, self.meeting = Board.at(arena.base + places.board), Meeting.at(arena.base + places.meeting)
         self.seats = [Seat.nth(arena.base + places.seats, rank) for rank in range(workers)]
         self._gate = Bell.at(arena.base + places.gate)
@@ -121,7 +124,7 @@ class Control:
     @property
     def steps(self) -> int:
         """The job's steps: the common ones in sync mode, else those of all workers together."""
-        return self.meeting.steps if self._sync else sum(seat.clock for seat in self.seats)
+        return self.meeting.steps if self.is_sync else sum(seat.clock for seat in self.seats)
 
     def close_gate(self) -> None:
         """Returns once every push is wholly in the tables or wholly out, and keeps it so."""

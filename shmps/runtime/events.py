@@ -13,6 +13,13 @@ class Logged(NamedTuple):
     values: dict[str, float]
 
 
+class Noted(NamedTuple):
+    """A line for the metrics log alone."""
+
+    event: str
+    facts: dict[str, Any]
+
+
 class Ending(NamedTuple):
     """The scheduler's last message."""
 

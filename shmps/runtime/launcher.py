@@ -6,6 +6,7 @@ anew, and restore the last cut.
 
 import copy
 import pickle
+import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
@@ -21,10 +22,12 @@ from shmps.initializers import Initializer
 from shmps.kernels import Kernel, loader
 from shmps.linux import usable_cpus
 from shmps.memory import Arena
-from shmps.runtime import budget, meetings, queues, staging
+from shmps.runtime import budget, meetings, queues, rehearsal, staging
 from shmps.runtime.built import built
 from shmps.runtime.control import Control, lay_out
 from shmps.runtime.events import Logged, Notice
+from shmps.runtime.gauges import Gauges
+from shmps.runtime.journal import Journal
 from shmps.runtime.origin import Origin, identify
 from shmps.runtime.payload import Payload
 from shmps.runtime.plan import Plan, PoolPlan, lane_count, marks
@@ -81,9 +84,13 @@ class Launcher:
     ) -> None:
         self._wants_weights, self._pool_payload, self._crew_settings = wants_weights, pool and pool.payload, settings
         self._pool_sizes = pool[1:] if pool else None
-        settings = msgspec.structs.replace(settings, workers=1) if pool else settings
+        settings = msgspec.structs.replace(settings, workers=1, mode="sync") if pool else settings
         self._payload, self._specs, self._settings = payload, specs, settings
-        self._kernels, self._on_event = [*kernels, *job_kernels(specs, settings)], on_event
+        self._kernels, self._journal, self._gauges = (
+            [*kernels, *job_kernels(specs, settings)],
+            Journal(on_event),
+            Gauges(),
+        )
         self._workers, self._cpus = settings.workers or 1, usable_cpus()
         self._ranks = (0, self._workers)
         self._folder = RunFolder(settings.out) if settings.out else None
@@ -91,16 +98,23 @@ class Launcher:
             specs, settings, about, (self._pool_payload or payload).digests() if settings.out else {}
         )
         self._origin = Origin(specs, settings, self._identity, self._say)
-        self._watch, self._restarts, self._stack = Watch(self._workers, on_event), 0, ExitStack()
+        self._watch, self._restarts, self._stack = Watch(self._workers, self._journal, self._tick), 0, ExitStack()
         self.stop_asked, self.abort_asked = self._watch.stop_asked, self._watch.abort_asked
 
     def pids(self) -> dict[str, int]:
         return dict(self._crew.pids)
 
     def _say(self, text: str) -> None:
-        self._on_event(Notice(text))
+        self._journal(Notice(text))
+
+    def _tick(self) -> None:
+        self._gauges.look(now := time.monotonic())
+        self._journal.keep_time(self._gauges.sample, self.pids, now)
 
     def begin(self, crew: Crew | None) -> None:
+        if rehearsal.is_on():
+            self._origin.rehearse(self._folder)
+            raise rehearsal.Rehearsed(self._crew_settings, self._identity["about"], self._specs, self._needs())
         with ExitStack() as stack:
             stack.enter_context(cache.limited("off" if self._settings.no_cache else None))
             self.segments = OwnedSegments()
@@ -115,11 +129,13 @@ class Launcher:
             stack.callback(lambda: self._crew.end())
             stack.enter_context(built(self._specs, self._kernels, self._say))
             self._store_payload()
-            self._send_plan(self._create_tables())
+            self._send_plan(cut := self._create_tables())
+            self._journal.begin(self.segments, self._folder, self._crew_settings, self._identity["about"], cut.step)
             self._stack = stack.pop_all()
 
     def _let_go(self) -> None:
         """Unlinked memory is freed only once it is unmapped too, and a job's handle may be kept for long."""
+        self._gauges.detach()
         for name in ("_tables", "_control", "_payload_arena", "_payload", "_pool_payload"):
             vars(self).pop(name, None)
 
@@ -130,9 +146,13 @@ class Launcher:
             self._say(f"resuming from step {cut.step:,}")
         elif settings.resume:
             self._say(f"{settings.out} has no checkpoint yet, so the run starts from the beginning")
+        budget.check_and_state(forms, self._origin.rows(), self._needs(), settings, self._say)
+
+    def _needs(self) -> dict[str, int]:
+        forms = {name: spec.form for name, spec in self._specs.items()}
         arguments = sum(each.size for each in (self._payload, self._pool_payload) if each)
         count, each, common = self._pool_sizes or (0, 0, 0)
-        budget.check_and_state(forms, self._origin.rows(), arguments, count * each + common, settings, self._say)
+        return budget.needs(forms, self._origin.rows(), arguments, count * each + common, self._settings)
 
     def _hire(self, crew: Crew | None = None) -> None:
         self._crew = crew or Crew(self._crew_settings, mains=POOLED if self._pool_sizes else PLAIN)
@@ -159,7 +179,8 @@ class Launcher:
         self.segments.remove("control", "requests")
         Arena.create(self.segments.path("requests"), movable=True)
         arena = Arena.create(self.segments.path("control"), movable=True)
-        shards = sum(storage.header.shard_count for storage in Image.open(self._tables).tables.values())
+        image = Image.open(self._tables)
+        shards = sum(storage.header.shard_count for storage in image.tables.values())
         cpus = 1 if self._pool_sizes else self._cpus  # the others are the pool's
         lanes = lane_count(self._workers, settings.servers or 1, cpus)
         places = lay_out(arena, cut.clocks, len(self._specs), shards, lanes, cut.step)
@@ -182,7 +203,8 @@ class Launcher:
             ranks=self._ranks,
         )
         self._relief = Relief(self._crew, plan) if plan.pool else None
-        self._plan = plan
+        self._plan, tasks = plan, plan.pool and slots.Slots(self.segments, plan.pool.places)
+        self._gauges.attach(self._control, image, tasks, self._crew_settings.workers or 1)
         self._release()
 
     def _release(self) -> None:
@@ -199,7 +221,7 @@ class Launcher:
         return PoolPlan(self._crew_settings.workers or 1, self._cpus, self._pool_function, tuple(layout))
 
     def see_through(self) -> Result:
-        with self._stack:
+        with self._stack, self._journal.ending(self._gauges.sample, self.stop_asked.is_set):
             while True:
                 try:
                     return self._conclude(*self._watch.until_the_end(self._crew, self._relief))
@@ -226,6 +248,7 @@ class Launcher:
 
     def _recover(self, death: ProcessDiedError) -> None:
         self._restarts += 1
+        self._gauges.detach()
         self._hire()
         numbers, on_disk = self._cuts.numbers(), self._folder.numbers() if self._folder else []
         if numbers and numbers[-1] >= max(on_disk, default=0):
@@ -236,6 +259,7 @@ class Launcher:
             cut = self._create_tables()
         where = f"step {cut.step:,}" if cut.number else "the beginning"
         self._say(f"{death}; restart {self._restarts} of {self._settings.restarts}, from {where}")
+        self._journal.write("restart", step=cut.step, cause=str(death))
         self._send_plan(cut)
 
     def _conclude(self, cut: Cut, saved: bool, stopped: bool) -> Result:

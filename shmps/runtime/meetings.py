@@ -14,7 +14,7 @@ from shmps.kernels import helper, kernel, pointer
 from shmps.kernels.primitives import address, atomic_add, atomic_load, atomic_swap, call, field
 from shmps.locks import EVERYONE, ring, wait_while
 from shmps.optimizers.rules import Hyper
-from shmps.runtime.control import BARRIER, CHORES, LEAVE, LEFT, STEP, Board, Meeting, Pour, Seat
+from shmps.runtime.control import BARRIER, CHORES, LEAVE, LEFT, NEVER, STEP, Board, Meeting, Pour, Seat
 from shmps.runtime.session import BOUNDED, TASK_BITS, Context, enter_gate, leave_gate, reservoir_of, table_at
 from shmps.tables.apply import advance
 from shmps.tables.records import DENSE, PUSH, Header, Lock, Part, Request
@@ -24,6 +24,7 @@ from shmps.tables.rows import scratch
 STEPPED, ALL_MET, PARK, YOUR_CHORES = 0, 1, 2, 3
 _WORTH_SHARING, _WORTH_WAKING = 4096, 200_000  # floats to update
 _MOST_YIELDS, _SLOW_YIELD, _REST_AFTER_SLOW_YIELD = 32, 1_000_000, 20  # times, nanoseconds, a factor
+_CLOCKS_A_STEP = 8
 _FLOATS_PER_ID = 100  # what finding a row costs
 
 
@@ -88,6 +89,9 @@ def _survey(context: Context, number: int, weight: float) -> Any:
             request = Request.at(context.requests + link)
             requests, ids, link = requests + 1, ids + request.count, request.next
             pushed |= request.kind == PUSH and weight > 0
+        if requests and table.kind == DENSE:  # the others can only have the same, so the leader need not look
+            requests = context.workers
+            break
     plan.requests = requests if pushed or table.kind != DENSE else 0
     if not plan.requests:
         return 0, False
@@ -139,14 +143,16 @@ def _join_norms(context: Context, weight: float) -> None:
 @helper
 def _lead_step(context: Context, meeting: Meeting, weight: float) -> None:
     enter_gate(context)
-    work, clips = 0, False
+    seat, work, clips = Seat.nth(context.seats, context.rank), 0, False
     for number in range(context.table_count):
         more, this_clips = _survey(context, number, weight)
         work, clips = work + more, clips | this_clips
     meeting.weight = weight
     for measuring in range(np.int64(clips) if work else -1, -1, -1):
         meeting.measuring = measuring
+        seat.leading += _nanoseconds(context)
         _share_out(context, work)
+        seat.leading -= _nanoseconds(context)
         if measuring:
             _join_norms(context, weight)
     meeting.steps += 1
@@ -208,7 +214,9 @@ def _attend(context: Context, meeting: Meeting) -> int:
     number, live, rung = meeting.number, meeting.live, atomic_load(context.meeting)
     if atomic_add(context.arrivals, 1) + 1 == live:
         atomic_swap(context.arrivals, 0)
+        seat, started = Seat.nth(context.seats, context.rank), _nanoseconds(context)
         meeting.outcome = _lead(context, meeting)
+        seat.leading += _nanoseconds(context) - started
         atomic_add(field(meeting, "number"), 1)
         ring(context.meeting, 1, EVERYONE)
     while atomic_load(field(meeting, "number")) == number:
@@ -262,6 +270,10 @@ def keep_pace(context_at: int, steps: int) -> int:
     clock = atomic_add(field(seat, "clock"), steps) + steps
     if context.mode == BOUNDED:
         ring(context.clocks_moved, 1, EVERYONE)
+    # With many workers, reading all their clocks in every step would keep those cache lines on the move.
+    stride = 1 if context.mode == BOUNDED or board.next_cut < NEVER else 1 + context.workers // _CLOCKS_A_STEP
+    if clock % stride and not board.cut_wanted:
+        return STEPPED
     while True:
         rung, slowest, total, intents = atomic_load(context.clocks_moved), clock, 0, 0
         for rank in range(context.workers):
@@ -273,6 +285,6 @@ def keep_pace(context_at: int, steps: int) -> int:
         seat.held_back = context.mode == BOUNDED and clock - slowest > context.staleness
         if not seat.held_back:
             seat.most_staleness = max(seat.most_staleness, clock - slowest)
-            seat.total_staleness += clock - slowest
+            seat.total_staleness += (clock - slowest) * stride
             return STEPPED
         wait_while(context.clocks_moved, rung, context.spins)

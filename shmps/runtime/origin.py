@@ -84,6 +84,12 @@ class Origin:
             self.saved = self._earlier.model()
             _check_reusable(self.saved, self._specs, self._say)
 
+    def rehearse(self, folder: RunFolder | None) -> None:
+        """As `find`, with the checks of a launch, for a folder that no job has claimed."""
+        if folder:
+            folder.check_free(self._settings.resume, self._settings.overwrite)
+        self.find(folder if folder and self._settings.resume and folder.numbers() else None)
+
     def _suits_any_count(self, saved: Checkpoint) -> bool:
         """Whether the workers had nothing of their own, and `batches` can deal the rest to another number of them."""
         first, *others = saved.cut().records

@@ -10,7 +10,7 @@ from typing import Any, cast
 from shmps.cache import folder as cache
 from shmps.errors import JobStoppedError, ProcessDiedError, ShmpsError
 from shmps.runtime.child import Failure
-from shmps.runtime.events import Ending, Logged, Notice, Pause
+from shmps.runtime.events import Ending, Logged, Noted, Notice, Pause
 from shmps.runtime.pool.relief import Relief
 from shmps.runtime.processes import Child, Crew
 from shmps.runtime.result import Metrics
@@ -25,9 +25,11 @@ class RemoteTraceback(Exception):
 class Watch:
     """What it has heard lasts through restarts."""
 
-    def __init__(self, workers: int, on_event: Callable[[Logged | Notice], None]) -> None:
+    def __init__(
+        self, workers: int, on_event: Callable[[Logged | Notice | Noted], None], on_tick: Callable[[], None]
+    ) -> None:
         self.returns: list[bytes | None] = [None] * workers
-        self.metrics, self._on_event = Metrics(), on_event
+        self.metrics, self._on_event, self._on_tick = Metrics(), on_event, on_tick
         self.on_pause: Callable[[Pause], Any] | None = None
         self.stop_asked, self.abort_asked = threading.Event(), threading.Event()
 
@@ -36,6 +38,7 @@ class Watch:
         links: dict[Any, Child] = {child.link: child for child in crew.children}
         ending, told, gone = None, False, set()
         while (ready := wait(list(links), 0 if ending else _TICK)) or not ending:
+            self._on_tick()
             if self.abort_asked.is_set():
                 raise JobStoppedError("the job was stopped at once, with no new checkpoint")
             if self.stop_asked.is_set() and not told:
@@ -68,7 +71,7 @@ class Watch:
             raise revive(message, child.name)
         if isinstance(message, Logged):
             self.metrics.add(message)
-        if isinstance(message, Logged | Notice):
+        if isinstance(message, Logged | Notice | Noted):
             self._on_event(message)
         elif isinstance(message, Pause) and self.on_pause:
             answer = self.on_pause(message)

@@ -15,7 +15,7 @@ from shmps.runtime import meetings, queues
 from shmps.runtime.batches import Dealer
 from shmps.runtime.child import Link
 from shmps.runtime.control import BARRIER, CHORES, LEAVE, STEP
-from shmps.runtime.events import Logged
+from shmps.runtime.events import Logged, Noted
 from shmps.runtime.payload import pickle_value
 from shmps.runtime.ports import DensePort, Floats, Port, SparsePort
 from shmps.runtime.requests import Route
@@ -63,6 +63,7 @@ class Worker:
         self._keepers: dict[str, Callable[[], Any]] = {}  # of what adapters need after a resume; None for nothing
         self._pushed = False  # since the last step
         self._context, self._sync = session.address, session.context.mode == SYNC
+        self._seat = session.control.seats[session.context.rank]
         self._meet = meetings.meet.function
         self._keep_pace = None if self._sync else meetings.keep_pace.function
 
@@ -335,7 +336,12 @@ class Worker:
             raise self._refusal(f"worker.state cannot be saved: {error}") from None
 
     def _park(self) -> None:
+        self._seat.parked = 1
         self._scheduler.ask(("parked", self._encode()))
+        self._seat.parked = 0
+
+    def _note(self, event: str, **facts: Any) -> None:
+        self._launcher.send(Noted(event, facts))
 
     def _finish(self) -> None:
         """A resumed job runs this worker's function again, to end at once, unless that would repeat a push."""

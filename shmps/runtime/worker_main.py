@@ -36,6 +36,7 @@ def work(plan: Plan, rank: int, launcher: Link, scheduler: Link, kind: Callable[
     if not record.get("skip"):
         function, args = payload.unpack(session.payload, plan.function)
         seed_torch(xxh3_64_intdigest(b"%d" % worker.rank, plan.settings.seed))
+        worker._seat.started = 1
         refusal = "what the job's function returned cannot be sent back"
         launcher.send(("returned", payload.pickle_value(function(worker, *args), refusal)))
     if trouble := cache.trouble():

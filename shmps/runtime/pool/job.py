@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import msgspec
-
 from shmps.errors import InputError, unknown_name
 from shmps.kernels import Kernel
 from shmps.runtime.job import Job, listener, run_to_the_end
@@ -58,7 +56,7 @@ def launch_pool(
     on_event: Any,
 ) -> Result:
     """Runs `coordinate(coordinator, *args)` in the scheduler. Its steps are sync, whatever the mode of its tasks."""
-    settings, kernels = msgspec.structs.replace(settings, mode="sync"), [*kernels, *slots.KERNELS]
+    kernels = [*kernels, *slots.KERNELS]
     launcher = Launcher(Payload(coordinate, args), tables, settings, kernels, about, listener(on_event), True, order)
 
     def start() -> Job:

@@ -15,7 +15,7 @@ from shmps.kernels.primitives import atomic_add, atomic_load, atomic_swap, call,
 from shmps.linux import FUTEX_CALL, FUTEX_WAIT, FUTEX_WAKE
 from shmps.locks import EVERYONE, ring, wait_while
 from shmps.memory import LINE, Arena, round_up
-from shmps.segments import Segments
+from shmps.segments import Segments, open_private
 from shmps.structs import address_of
 
 IDLE, DONE = 0, 1
@@ -105,7 +105,7 @@ class Slots:
             self._notes[slot * _NOTE_ROOM :][: len(note)] = note
         else:
             path = self._segments.path(f"note-{slot}")
-            with open(path, "wb", opener=lambda name, flags: os.open(name, flags & ~os.O_TRUNC, 0o600)) as file:
+            with open(path, "wb", opener=lambda name, flags: open_private(name, flags & ~os.O_TRUNC)) as file:
                 file.write(note)
         self.tasks[slot].noted = len(note)
 

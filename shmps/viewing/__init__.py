@@ -1,0 +1,1 @@
+"""Showing jobs to people: before they run, while they run and afterwards."""
