@@ -83,8 +83,11 @@ def main(
             trials = [trial for each in chosen for trial in (each.ours, each.other)]
             trials = [trial for trial in trials if not (only_shmps and trial.measure is run_peer)]
             results = measure(trials, runs := repeats or (1 if quick else 3))
-            method = f"{(BENCHMARKS[title].__doc__ or '').strip()}\n\n{f'Medians of {runs} runs.' if runs > 1 else 'One run.'}"
-            text = f"{method}\n\n{markdown_table(chosen, results)}"
+            method, count = (
+                (BENCHMARKS[title].__doc__ or "").strip(),
+                f"Medians of {runs} runs" if runs > 1 else "One run",
+            )
+            text = f"{method}\n\n{count}:\n\n{markdown_table(chosen, results)}"
             print(f"\n{text}", flush=True)
             if write and chosen == comparisons and not (quick or only_shmps):
                 rewrite_section(title, text)

@@ -32,7 +32,7 @@ class Trial:
 
 @dataclass(frozen=True)
 class Comparison:
-    """`floor` and `goal` bound the ratio of `ours` to `other`: from below for a rate or a score, from above for a cost."""
+    """`floor` and `goal` bound the ratio of `ours` to `other`: from below for a rate or score, else from above."""
 
     case: str
     unit: str

@@ -57,7 +57,7 @@ def round_up(size: int, step: int) -> int:
 
 
 def shown_bytes(size: int) -> str:
-    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 1e7 else f"{size / 1e3:,.0f} kB"
+    return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 2e6 else f"{size / 1e3:,.0f} kB"
 
 
 def too_little(needed: int, held: int = 0) -> SharedMemoryError:

@@ -30,8 +30,8 @@ class _Axis:
         low, high = min(values), max(values)
         if high - low <= 1e-9 * abs(high) + 1e-300:
             low, high = low - (abs(low) / 10 or 1) * (low != 0), high + (abs(high) / 10 or 1)
-        unit = 10 ** math.floor(math.log10((high - low) / 5))
-        self._step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 5.001 >= high - low)
+        unit = 10 ** math.floor(math.log10((high - low) / 7))
+        self._step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 7.001 >= high - low)
         self.ticks: list[float] = [
             n * self._step for n in range(math.floor(low / self._step + 1e-6), math.ceil(high / self._step - 1e-6) + 1)
         ]
@@ -42,7 +42,7 @@ class _Axis:
 
     def label(self, tick: float) -> str:
         scale, suffix = next(
-            (each for each in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if each[0] / 10 <= self._step < 1e4 * each[0]),
+            (each for each in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if 2 * each[0] <= self.ticks[-1] < 1e4 * each[0]),
             (1, ""),
         )
         return f"{tick / scale:.7g}{suffix * bool(tick)}"
