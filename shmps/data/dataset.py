@@ -20,9 +20,8 @@ from shmps.data.readers import AnyRows, AnyTable, make_batcher, make_encoder, ma
 from shmps.data.ready import Makers, Shelf
 from shmps.data.schema import Schema
 from shmps.data.skipped import Skipped
-from shmps.data.threads import map_in_order
+from shmps.data.threads import map_in_order, threads_for
 from shmps.data.tokenizer import split_cells
-from shmps.linux import usable_cpus
 
 KERNELS = (split_cells, read_values, place_numbers, merge_ids, merge_ragged)
 
@@ -122,7 +121,8 @@ class Dataset:
             return [function(batch)] if batch.rows else [], local.rows.skipped
 
         spans, total = self._spans(), Skipped()
-        for results, skipped in map_in_order(call, spans, min(threads or usable_cpus(), len(spans))):
+        threads = threads or threads_for(len(spans), sum(table.text.size for table in self.tables))
+        for results, skipped in map_in_order(call, spans, min(threads, len(spans))):
             total.add(skipped.first, True, skipped.count)
             yield from results
         self._skipped = total

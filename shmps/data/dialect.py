@@ -17,6 +17,7 @@ _SEPARATORS = "\t;|,"  # on a tie the first wins, since commas also occur in num
 _ROWS_EXAMINED = 100
 
 _COMMA_DECIMAL = re.compile(r"\d+,(\d\d?|\d{4,})|(0|\d{4,}),\d+|\d{1,3}(\.\d{3})+,\d+|\d{1,3}(\.\d{3}){2,}")
+_TWO_POINTS = re.compile(r"\.\d{3}\.")
 _EITHER = re.compile(r"\d{1,3},\d{3}")
 _ORNAMENTS = " +-()$€£¥%\N{MINUS SIGN}\xa0"
 _SWAP_MARKS = str.maketrans(".,", ",.")
@@ -73,9 +74,7 @@ def sniff(head: bytes, whole: bool, file: str, settings: DataSettings, expected:
     if not whole or len(lines) > 20 * _ROWS_EXAMINED:
         lines.pop()
     wanted = {fold(name) for name in expected}
-    tables = {separator: _split(lines, separator) for separator in _candidates(settings)}
-    separator = max(tables, key=lambda separator: _merit(tables[separator], set() if settings.no_header else wanted))
-    rows = tables[separator]
+    separator, rows = _best_split(head, lines, _candidates(settings), set() if settings.no_header else wanted)
     if not rows:
         raise InputError(f"{file} is empty" if whole else f"{file} has a row longer than {MAX_ROW_BYTES >> 20} MiB")
     titles = _count_titles(rows) if settings.no_header else _find_header(rows, wanted)
@@ -98,6 +97,16 @@ def _candidates(settings: DataSettings) -> str:
     if len(separator.encode()) != 1 or separator in '"\r\n\0':
         raise InputError(f"separator must be one ASCII character or 'tab', not {settings.separator!r}")
     return separator
+
+
+def _best_split(head: bytes, lines: list[bytes], candidates: str, wanted: set[str]) -> tuple[str, list[_Row]]:
+    """A separator that does not occur gives rows of one cell, so it cannot beat one that gives wider rows."""
+    tables = {separator: _split(lines, separator) for separator in candidates if separator.encode() in head}
+    if not any(_usual_width(rows)[0] > 1 for rows in tables.values()):
+        tables = {separator: tables.get(separator) or _split(lines, separator) for separator in candidates}
+    if len(tables) == 1:
+        return tables.popitem()
+    return max(tables.items(), key=lambda item: _merit(item[1], wanted))
 
 
 def _split(lines: list[bytes], separator: str) -> list[_Row]:
@@ -158,6 +167,9 @@ def _find_header(rows: list[_Row], wanted: set[str]) -> int:
 def _thousands(rows: list[_Row], separator: str, file: str, settings: DataSettings, usual: str) -> str:
     if settings.decimal:
         return settings.decimal.translate(_SWAP_MARKS)
+    text = "\n".join(["\n".join(row.cells) for row in rows])
+    if separator == "," and "," not in text and not _TWO_POINTS.search(text):  # nothing speaks for a decimal comma
+        return ","
     cells = {cell.strip(_ORNAMENTS) for row in rows for cell in row.cells if "," in cell or "." in cell}
     comma = any(map(_COMMA_DECIMAL.fullmatch, cells))
     point = any(_COMMA_DECIMAL.fullmatch(cell.translate(_SWAP_MARKS)) for cell in cells if cell.count(".") < 3)

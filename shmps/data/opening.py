@@ -26,10 +26,9 @@ from shmps.data.readers import AnyTable, special_kernels
 from shmps.data.schema import Schema
 from shmps.data.settings import DataSettings
 from shmps.data.spool import Spool, is_packed
-from shmps.data.threads import map_in_order
+from shmps.data.threads import map_in_order, threads_for
 from shmps.errors import InputError
 from shmps.kernels import build
-from shmps.linux import usable_cpus
 
 _PIECE_ROWS = 1024
 _FEWEST_PIECES = 256
@@ -70,7 +69,7 @@ class _Opening:
         self._names = names
         self._settings, self._schema, self._labels, self._caching = settings, schema, labels, caching
         self._scale_from = scale_from
-        self._threads, self._stack = min(usable_cpus(), len(names)), ExitStack()
+        self._stack = ExitStack()
         self._consulted: list[tuple[Entry, list[str]]] = []
 
     def open(self) -> Dataset:
@@ -78,6 +77,7 @@ class _Opening:
             spool = Spool()
             stack.callback(spool.close)
             self._sources = [spool.drain(name) if is_stream(name) else Source.find(name) for name in self._names]
+            self._threads = threads_for(len(self._sources), sum(source.size for source in self._sources))
             first = self._sources[0].name if is_stream(self._names[0]) else self._sources[0].path
             self._title = first + f" and {len(self._names) - 1} more" * (len(self._names) > 1)
             if self._caching == "off":
@@ -151,6 +151,7 @@ class _Opening:
             return self._unpack(spool)
         parts = [f"{part}-{number}" for number in packed for part in ("names", "text")]
         entry, wanted, lock = self._consult("text", self._text_inputs(), parts), set(packed), threading.Lock()
+        describe_once = cache(entry.write_manifest)  # the manifest grows with the number of files
 
         def get(number: int) -> Text:
             source = self._sources[number]
@@ -162,6 +163,7 @@ class _Opening:
                 text = spool.open(source, self._settings)
                 if self._caching == "fill" and source.is_unchanged():
                     with lock:
+                        describe_once()
                         _store_text(entry, number, text)
             return text
 
@@ -201,7 +203,6 @@ def _recall_text(entry: Entry, number: int, source: Source) -> Text | None:
 
 
 def _store_text(entry: Entry, number: int, text: Text) -> None:
-    entry.write_manifest()
     entry.write_stream(
         f"text-{number}", (text.read(at, _COPY_BYTES) for at in range(0, text.size, _COPY_BYTES)), text.size
     )

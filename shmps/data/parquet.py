@@ -14,8 +14,11 @@ from shmps.errors import InputError
 from shmps.linux import usable_cpus
 
 _CELLS_AT_ONCE = 1 << 20
+_CELLS_WORTH_THREADS = 1 << 16
 _OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096)
 _BARE_OPTIONS = pyarrow.csv.WriteOptions(include_header=False, batch_size=4096, quoting_style="none")
+_LISTS = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+_WRITABLE = {pa.type_for_alias(name).id for name in ("int32", "int64", "float", "double", "string", "large_string")}
 
 
 def write_as_text(text: Text, target: IO[bytes]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -26,15 +29,19 @@ def write_as_text(text: Text, target: IO[bytes]) -> tuple[tuple[str, ...], tuple
     try:
         with pa.OSFile(text.path) as source:
             file = pyarrow.parquet.ParquetFile(_window(source, text), buffer_size=1 << 16, pre_buffer=False)
-            names = [field.name for field in file.schema_arrow if _is_plain(field)]
-            batches = file.iter_batches(max(_CELLS_AT_ONCE // max(len(names), 1), 1), columns=names, use_threads=True)
-            for lines in map_in_order(to_text, batches, usable_cpus()):
+            fields = [(field.name, _is_plain(field)) for field in file.schema_arrow]
+            names = [name for name, plain in fields if plain]
+            left_out = tuple(name for name, plain in fields if not plain)
+            step = max(_CELLS_AT_ONCE // max(len(names), 1), 1)
+            large = file.metadata.num_rows * len(names) > _CELLS_WORTH_THREADS
+            batches = file.iter_batches(step, columns=names, use_threads=large)
+            for lines in map_in_order(to_text, batches, usable_cpus() if large else 1):
                 target.write(lines)
     except (pa.ArrowException, OSError) as error:
         if getattr(error, "errno", None):
             raise
         raise InputError(f"{text.name} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-    return distinct_names(names), tuple(field.name for field in file.schema_arrow if not _is_plain(field))
+    return distinct_names(names), left_out
 
 
 def _window(source: Any, text: Text) -> Any:
@@ -43,7 +50,7 @@ def _window(source: Any, text: Text) -> Any:
 
 
 def _is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    return isinstance(kind, _LISTS)
 
 
 def _join(lists: Any) -> Any:
@@ -55,19 +62,26 @@ def _join(lists: Any) -> Any:
 
 
 def _is_plain(field: Any) -> bool:
-    kind = field.type.value_type if _is_list(field.type) else field.type
-    vector = _is_list(field.type) and (pa.types.is_floating(kind) or "binary" in str(kind))
+    listed = _is_list(kind := field.type)
+    kind = kind.value_type if listed else kind
+    vector = listed and (pa.types.is_floating(kind) or "binary" in str(kind))
     return not pa.types.is_nested(kind) and not vector and not field.name.startswith("__index_level_")
 
 
+def _writable(column: Any) -> Any:
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        column = column.storage
+    if _is_list(kind):
+        column = _join(column)
+    if "binary" in str(column.type):  # ids such as UUIDs, whose bytes need not be UTF-8
+        column = column.cast(pa.binary()).view(pa.string())
+    return column
+
+
 def to_text(batch: Any) -> Any:
-    for number, field in enumerate(batch.schema):
-        if isinstance(field.type, pa.BaseExtensionType):
-            batch = batch.set_column(number, field.name, batch[number].storage)
-        if _is_list(field.type):
-            batch = batch.set_column(number, field.name, _join(batch[number]))
-        if "binary" in str(batch[number].type):  # ids such as UUIDs, whose bytes need not be UTF-8
-            batch = batch.set_column(number, field.name, batch[number].cast(pa.binary()).view(pa.string()))
+    if not _WRITABLE.issuperset([kind.id for kind in batch.schema.types]):
+        batch = pa.RecordBatch.from_arrays(list(map(_writable, batch.columns)), batch.schema.names)
     if batch.num_columns == 1:  # a lone null would be a blank line, which is no row
         batch = batch.set_column(0, "cell", batch[0].cast(pa.string()).fill_null(""))
         return _write(batch, _OPTIONS)

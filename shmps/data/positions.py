@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from shmps.data.dialect import find_name
+from shmps.data.dialect import find_name, fold
 from shmps.data.labels import show
 from shmps.data.pieces import Table
 from shmps.data.schema import Schema
@@ -27,7 +27,10 @@ def find_column(name: str, names: Sequence[str], file: str) -> int:
 
 def find_all(wanted: Sequence[str], names: Sequence[str], file: str) -> list[int]:
     known = {name: position for position, name in enumerate(names)}
-    return [known.get(name) or find_column(name, names, file) for name in wanted]
+    if not known.keys() >= set(wanted):  # as `find_name` does, without a search for each name
+        folded = {fold(name): position for position, name in reversed(list(enumerate(names)))}
+        known = {name: folded[fold(name)] for name in wanted if fold(name) in folded} | known
+    return [known[name] if name in known else find_column(name, names, file) for name in wanted]
 
 
 def lacks_label(names: Sequence[str], schema: Schema, numbered: bool) -> bool:

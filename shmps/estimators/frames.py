@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from shmps.data.dialect import distinct_names
 from shmps.errors import InputError
 
 _WORTH_NARROWING = 1000  # rows
+_SHORT, _WIDE = 2000, 50  # rows and columns
 _PLAIN = ("float64", "int64", "str")  # Arrow takes their arrays in half the time that it takes a Series
 
 
@@ -24,7 +26,7 @@ def has_names(data: Any) -> bool:
 def as_table(data: Any, positions: Sequence[str] | None = None) -> Any:
     """An array's columns are named by `positions`, or else 0, 1, 2 and so on."""
     if hasattr(data, "iloc") and data.ndim == 2:
-        names, columns = list(map(str, data.columns)), [as_column(column) for _, column in data.items()]
+        names, columns = list(map(str, data.columns)), list(map(as_column, _columns_of_frame(data)))
     elif has_names(data):
         table = data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
         names, columns = table.column_names, table.columns
@@ -43,7 +45,7 @@ def as_table(data: Any, positions: Sequence[str] | None = None) -> Any:
 
 
 def as_column(values: Any) -> Any:
-    kind = getattr(values.dtype, "name", "")
+    kind = _numpy_name(values.dtype) if isinstance(values.dtype, np.dtype) else getattr(values.dtype, "name", "")
     if kind == "category" and values.cat.categories.dtype.name.startswith("interval"):  # as from pandas.cut
         values = values.cat.rename_categories(str)
     try:
@@ -56,8 +58,23 @@ def as_column(values: Any) -> Any:
     return column
 
 
+@cache
+def _numpy_name(kind: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time, which takes longer than converting a short column."""
+    return kind.name
+
+
 def _is_missing(value: Any) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType")
+
+
+def _columns_of_frame(frame: Any) -> Any:
+    """Making a Series takes longer than copying a short column of numbers."""
+    if len(frame) <= _SHORT and frame.shape[1] >= _WIDE:
+        kind, *others = set(frame.dtypes)
+        if not others and isinstance(kind, np.dtype) and kind.kind in "iuf":
+            return _columns_of(frame.to_numpy())
+    return (column for _, column in frame.items())
 
 
 def _columns_of(array: Any) -> Any:
