@@ -56,6 +56,8 @@ class Checkpoint:
             for name, table in self.manifest["tables"].items()
         }
         self._checked: set[str] = set()
+        self._opened: dict[str, tuple[Any, set[str]]] = {}  # each file's reader and keys
+        self._read: set[str] = set()
 
     def check(self, files: Iterable[str] | None = None) -> None:
         for file in set(files or self.manifest["files"]) - self._checked:
@@ -69,13 +71,19 @@ class Checkpoint:
             self._checked.add(file)
 
     def tensors(self, table: str, files: Iterable[str] = (WEIGHTS, STATE)) -> Tensors:
+        """A file's header lists every table, so the files stay open until each table has been read."""
         self.check(files)
         found: dict[str, Any] = {}
         parts = ("weights", "ids", "idle", "waiting_ids", "waiting_idle", "waiting_counts", *self.forms[table].state)
         for file in files:
-            with safe_open(self.folder / file, "numpy") as opened:
-                keys = set(opened.keys())
-                found |= {part: opened.get_tensor(key) for part in parts if (key := f"{part}/{table}") in keys}
+            if file not in self._opened:
+                opened = safe_open(self.folder / file, "numpy")
+                self._opened[file] = opened, set(opened.keys())
+            opened, keys = self._opened[file]
+            found |= {part: opened.get_tensor(key) for part in parts if (key := f"{part}/{table}") in keys}
+        self._read.add(table)
+        if len(self._read) == len(self.forms):
+            self._opened, self._read = {}, set()
         return found
 
     def cut(self) -> Cut:

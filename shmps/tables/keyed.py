@@ -15,7 +15,7 @@ from shmps.tables import index
 from shmps.tables.records import AGE_BITS, AGE_MASK, ENTRY_BYTES, FIRST_PLACE, KEYED, Shard
 from shmps.tables.rows import gather
 from shmps.tables.specs import Form
-from shmps.tables.storage import Chore, FixedStorage, Size, Storage, Tensors, copy_rows, run_chores
+from shmps.tables.storage import Chore, FixedStorage, Size, Storage, Tensors, bundled, copy_rows, run_chores
 
 _LEAST_CAPACITY = 64
 _ROOMY_CAPACITY = 1 << 19  # a smaller index is at most half full, for speed; a larger one 70%, for memory
@@ -191,7 +191,8 @@ class KeyedStorage(FixedStorage):
                 found = keys.compress(words >= first_row if admitted else (words > 0) & (words < first_row))
                 target[: len(found)], target = found, target[len(found) :]
 
-        run_chores(partial(collect, *pair) for pair in zip(self.shards, np.split(ids, ends[:-1]), strict=True))
+        chores = (partial(collect, *pair) for pair in zip(self.shards, np.split(ids, ends[:-1]), strict=True))
+        run_chores(bundled(chores, sum(shard.capacity for shard in self.shards)))
         ids.sort()
         return ids
 
@@ -201,6 +202,9 @@ class KeyedStorage(FixedStorage):
         return words
 
     def load(self, tensors: Tensors) -> Iterator[Chore]:
+        return bundled(self._loading(tensors), sum(tensor.size for tensor in tensors.values()))
+
+    def _loading(self, tensors: Tensors) -> Iterator[Chore]:
         count, stride = len(tensors["ids"]), self.table.stride
         start = self.arena.allocate(count * stride)
         idle = tensors.get("idle", np.zeros(count, np.uint32))
@@ -234,6 +238,9 @@ class KeyedStorage(FixedStorage):
 
     def copy_weights(self, source: Storage) -> Iterator[Chore]:
         assert isinstance(source, KeyedStorage)
+        return bundled(self._copying(source), source.bytes_of_weights() // 4)
+
+    def _copying(self, source: "KeyedStorage") -> Iterator[Chore]:
         for own, theirs in zip(self.shards, source.shards, strict=True):
             own.capacity, own.ids, own.rows = theirs.capacity, theirs.ids, theirs.rows
             own.index = self.arena.allocate(ENTRY_BYTES * own.capacity)

@@ -23,6 +23,7 @@ Chore = Callable[[], Any]
 _MOST_DENSE_SHARDS = 64
 _LEAST_SHARD_FLOATS = 4096
 _PIECE_FLOATS = 1 << 22
+_WORDS_WORTH_THREADS = 1 << 17
 
 
 class Size(NamedTuple):
@@ -30,11 +31,23 @@ class Size(NamedTuple):
     bytes: int
 
 
+def bundled(chores: Iterable[Chore], words: int) -> Iterator[Chore]:
+    """As one chore, if they touch so few `words` that starting threads would take longer."""
+    if words > _WORDS_WORTH_THREADS:
+        yield from chores
+    elif listed := list(chores):
+        yield partial(_run_in_turn, listed)
+
+
+def _run_in_turn(chores: list[Chore]) -> None:
+    for chore in chores:
+        chore()
+
+
 def run_chores(chores: Iterable[Chore]) -> None:
     listed = list(chores)
     if len(listed) <= 1:
-        for chore in listed:
-            chore()
+        _run_in_turn(listed)
         return
     from concurrent.futures import ThreadPoolExecutor
 
@@ -127,6 +140,10 @@ def _draw(draw: Draw, *arguments: int) -> None:
 
 
 def _copies(targets: Tensors, sources: Mapping[str, Any]) -> Iterator[Chore]:
+    return bundled(_piecewise_copies(targets, sources), sum(targets[name].size for name in sources))
+
+
+def _piecewise_copies(targets: Tensors, sources: Mapping[str, Any]) -> Iterator[Chore]:
     for name, source in sources.items():
         target = np.atleast_1d(targets[name])
         whole, step = np.broadcast_to(source, target.shape), max(1, _PIECE_FLOATS * len(target) // max(target.size, 1))
