@@ -22,7 +22,7 @@ from benchmarks.harness import Comparison, Figures, Trial, run
 
 # Rows, columns, and letters in a word.
 SHAPES = {"plain": (100_000, 20, 4), "wide": (500, 4000, 4), "narrow": (1_500_000, 1, 4), "long": (2500, 2, 4000)}
-FILES = 2000
+FILES = 1000
 TABLES = 600
 
 
