@@ -19,6 +19,7 @@ from benchmarks import (
     quality,
     recovery,
     scaling,
+    shapes,
     sparse,
     startup,
 )
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "Snapshots and recovery": recovery,
     "Start-up": startup,
     "Formats": formats,
+    "Shapes": shapes,
 }
 PAGE = Path(__file__).parent.parent / "docs/benchmarks.md"
 

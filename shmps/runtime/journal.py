@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import IO, Any
@@ -16,6 +17,7 @@ from shmps.settings import JobSettings
 STATUS = "status"
 _LEAST_SECONDS, _STATUS_SECONDS = 0.1, 1.0
 _SHARE_OF_AGE = 0.02  # between a log's samples, so that a run of any length has some hundreds
+RATE_STEPS = 10  # the fewest that a rate is taken over
 _MOST_LATEST = 32  # logged names in a status
 
 
@@ -34,6 +36,7 @@ class Journal:
         self._file: IO[bytes] | None = None
         self._segments: Segments | None = None
         self._status: dict[str, Any] = {"latest": {}, "restarts": 0}
+        self._recent = deque[dict[str, Any]](maxlen=600)  # samples
         self._began = self._next_sample = self._next_status = time.monotonic()
 
     def begin(self, segments: Segments, folder: RunFolder | None, settings: JobSettings, about: Any, step: int) -> None:
@@ -70,15 +73,22 @@ class Journal:
     ) -> None:
         """To be called often. `sample` gives running totals."""
         if now >= self._next_status:
-            age, before = now - self._began, self._status.get("sample")
+            age = now - self._began
             self._next_status = now + min(max(_LEAST_SECONDS, age * _SHARE_OF_AGE), _STATUS_SECONDS)
-            self._status |= {"pids": {"launcher": os.getpid(), **pids()}, "before": before}
-            self._status["sample"] = {"seconds": round(age, 3), **sample()}
+            self._recent.append(newest := {"seconds": round(age, 3), **sample()})
+            self._status |= {"pids": {"launcher": os.getpid(), **pids()}, "steps_a_second": self._rate(), **newest}
             if now >= self._next_sample:
                 self._next_sample = now + age * _SHARE_OF_AGE
-                self.write("sample", **self._status["sample"])
+                self.write("sample", **newest)
             self._flush()
             self._publish()
+
+    def _rate(self) -> float:
+        last = self._recent[-1]
+        first = next(
+            (each for each in reversed(self._recent) if each["steps"] + RATE_STEPS <= last["steps"]), self._recent[0]
+        )
+        return float(max(last["steps"] - first["steps"], 0) / (last["seconds"] - first["seconds"] or 1))
 
     def _publish(self) -> None:
         assert self._segments

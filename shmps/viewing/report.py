@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, tostring
 from shmps.checkpoints.folder import RunFolder
 from shmps.errors import InputError, RunFolderError
 from shmps.memory import shown_bytes
-from shmps.runtime.journal import kind_of
+from shmps.runtime.journal import RATE_STEPS, kind_of
 from shmps.viewing.log import Log
 from shmps.viewing.plots import Points, add, bar_plot, line_plot
 from shmps.viewing.text import duration
@@ -122,15 +122,21 @@ def _curves(parent: Element, curves: dict[str, Any]) -> None:
     )
 
 
+def _rates(samples: list[dict[str, Any]]) -> Points:
+    """Each over enough steps not to jump between nothing and one, unless there is a long lull."""
+    points, first = [], samples[0] if samples else {}
+    for last in samples:
+        steps, seconds = last["steps"] - first["steps"], last["seconds"] - first["seconds"]
+        if seconds > 0.02 and (steps >= RATE_STEPS or seconds > samples[-1]["seconds"] / 6):
+            points.append((last["clock"], max(steps, 0) / seconds))
+            first = last
+    return points
+
+
 def _samples(parent: Element, log: Log, step: str) -> None:
     attempts = [[each for each in samples if "steps" in each] for samples in log.attempts]
     marks, samples = [clock for clock, _ in log.breaks], list(itertools.chain(*attempts))
-    rates: Points = [
-        (b["clock"], max(b["steps"] - a["steps"], 0) / (b["seconds"] - a["seconds"]))
-        for each in attempts
-        for a, b in itertools.pairwise(each)
-        if b["seconds"] - a["seconds"] > 0.02
-    ]
+    rates = [point for each in attempts for point in _rates(each)]
     common: dict[str, Any] = {
         "from_zero": True,
         "marks": marks,

@@ -57,15 +57,9 @@ def _measure(processes: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _summary(job: dict[str, Any]) -> dict[str, Any]:
-    now: dict[str, Any] = job.pop("sample")
-    before, spent = job.pop("before") or now, now.get("worker_seconds", {})
-    rate = max(now.get("steps", 0) - before.get("steps", 0), 0) / ((now["seconds"] - before["seconds"]) or 1)
+    spent = job.get("worker_seconds", {})
     shares = {activity: seconds / sum(spent.values()) for activity, seconds in spent.items()}
-    return (
-        job
-        | now
-        | {"running": True, "steps_a_second": rate, "time_shares": shares, "checkpoint": _checkpoint(job["out"])}
-    )
+    return job | {"running": True, "time_shares": shares, "checkpoint": _checkpoint(job["out"])}
 
 
 def _checkpoint(out: str | None) -> dict[str, Any] | None:
