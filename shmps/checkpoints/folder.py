@@ -91,10 +91,26 @@ class RunFolder:
         with self._locked():
             fresh = self._mark(job, resume, overwrite)
             try:
-                yield
+                with self._log_set_aside(resume):
+                    yield
             finally:
                 if fresh and not self.numbers():
                     self._vanish(made)
+
+    @contextmanager
+    def _log_set_aside(self, resume: bool) -> Iterator[None]:
+        """An overwritten run keeps its log for as long as it keeps its model."""
+        earlier, first = self.log.with_suffix(".jsonl.earlier"), self.marker()["first"]
+        with suppress(OSError):
+            if not (resume or earlier.exists()):
+                self.log.rename(earlier)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if max(self.numbers(), default=first) < first:
+                    earlier.replace(self.log)
+                earlier.unlink()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -122,7 +138,7 @@ class RunFolder:
                     raise RunFolderError(f"{self._marker} is damaged or not from shmps: give another --out") from None
         if is_run and not (resume or overwrite):
             raise RunFolderError(f"{self.path} already holds a run: give --resume, --overwrite or another --out")
-        if occupied and not is_run and (not overwrite or self.numbers()):
+        if occupied and not is_run and (not overwrite or self.numbers() or self.log.exists()):
             raise RunFolderError(f"{self.path} is not empty, and is no run folder: give another --out")
 
     def _mark(self, job: str, resume: bool, overwrite: bool) -> bool:

@@ -47,7 +47,6 @@ class Feed:
         share = min(holdout, _MOST_HELD_OUT_ROWS / max(dataset.rows, 1))
         self._held_stride = max(int(0.25 / share), 1) if share and not self._resident else 1
         self._held_share = share * self._held_stride
-        self.training_rows = round(dataset.rows * (1 - share))  # of all workers; an estimate
         self._windows = self._lay_out_windows()
         shape = {"workers": count, "order": "by row"}
         if not self._resident:

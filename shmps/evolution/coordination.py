@@ -39,13 +39,13 @@ class _Evolution:
         self._strategy = Strategy(problem, coordinator, self._noise, limits.max_age or 0, saved.get("strategy", {}))
         self._moments = Moments(coordinator.weights(OBSERVATIONS), saved.get("moments", {})) if inputs else None
         self._tallies = self._pool.slots.buffers(np.float64, tally_length(inputs))
-        self._began, self._reward = time.monotonic() - saved.get("seconds", 0.0), saved.get("reward", math.nan)
-        self._deadline = self._began + limits.seconds if limits.seconds else None
+        self._reward = saved.get("reward", math.nan)
+        self._deadline = coordinator.began + limits.seconds if limits.seconds else None
         self._outcomes = deque[bool](maxlen=_JUDGED)  # whether each failed
         coordinator.save = self._saved
 
     def _saved(self) -> dict[str, Any]:
-        saved = {"strategy": self._strategy.saved(), "seconds": time.monotonic() - self._began, "reward": self._reward}
+        saved = {"strategy": self._strategy.saved(), "reward": self._reward}
         return saved | ({"moments": self._moments.saved()} if self._moments else {})
 
     def run(self, sync: bool) -> dict[str, Any]:
@@ -143,7 +143,7 @@ class _Evolution:
 
     def _update(self) -> None:
         coordinator = self._coordinator
-        entry = self._strategy.update() | {"seconds": time.monotonic() - self._began}
+        entry = self._strategy.update() | {"seconds": coordinator.seconds()}
         self._strategy.history.add(entry)
         self._reward = entry.get("reward", math.nan)
         if self._moments:

@@ -95,6 +95,7 @@ def evolve(
         args=(problem, limits, job.mode == "sync", inputs),
         about={"evolve": about | problem.about()},
         on_event=on_event,
+        limits=limits,
     )
     ending = result.returns[0]
     counts, history = ending.pop("counts"), ending.pop("history").entries(("generation", *COUNTS))

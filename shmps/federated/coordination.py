@@ -1,6 +1,5 @@
 """The scheduler's loop: one round after another, each ending in a numbered snapshot."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -60,7 +59,7 @@ class _Rounds:
         self._states = {client: state.tobytes() for client, state in saved.get("states", {}).items()}
         self._history, self._counts = History(saved.get("history")), Counter[str](saved.get("counts", {}))
         self._unevaluated: dict[str, float] | None = saved.get("unevaluated")  # the last round's entry
-        self._began, self._failed_in_a_row = time.monotonic() - saved.get("seconds", 0.0), 0
+        self._failed_in_a_row = 0
         self._mean = None if federation.aggregate else Mean(self._model.size)
         self._gathering = Gathering(coordinator, self._model.size, self._mean, self._states)
         self._tables = {tensor.name: coordinator.writable(tensor.name) for tensor in self._model.tensors}
@@ -81,7 +80,6 @@ class _Rounds:
             "history": self._history.saved(),
             "counts": dict(self._counts),
             "unevaluated": self._unevaluated,
-            "seconds": time.monotonic() - self._began,
         }
 
     def run(self) -> dict[str, Any]:
@@ -185,7 +183,7 @@ class _Rounds:
             why = f"it lost {lost} clients and needs {needed} updates, as threshold says"
             why = "its clients had no examples" if len(accepted) == needed else why
             self._coordinator.say(f"round {self._version} failed and keeps the model: {why}")
-        times = {"clock": self._schedule.clock, "seconds": time.monotonic() - self._began}
+        times = {"clock": self._schedule.clock, "seconds": self._coordinator.seconds()}
         entry = {"round": self._version, **counts, "examples": examples, **times, **self._gathering.metrics()}
         due = self._version % self._limits.evaluate_every == 0 or self._version == self._limits.rounds
         if self._federation.evaluates and due:

@@ -94,6 +94,7 @@ def federate(
         args=(Federation(model, rounds, limits, sync, delay, aggregate, direction, bool(evaluate)),),
         about={"federate": about | msgspec.structs.asdict(rounds)},
         on_event=on_event,
+        limits=limits,
     )
     ending = result.returns[0]
     return Federated(

@@ -61,7 +61,7 @@ class Driver:
         self._journal, self._arguments, self._steps = Journal(on_event), payload.size, 0
         as_one = msgspec.structs.replace(settings, workers=settings.all_workers)
         self._identity = identify(specs, as_one, about, payload.digests() if settings.out else {})
-        self._origin = Origin(specs, as_one, self._identity, self._say)
+        self._origin = Origin(specs, as_one, self._identity, self._journal.say)
         light = {name: without_bulk(spec) for name, spec in specs.items()}
         self._order = Order(
             open_payload or payload.again, light, settings, list(kernels), list(map(os.path.abspath, sys.path)), {}
@@ -75,9 +75,6 @@ class Driver:
     def pids(self) -> dict[str, int]:
         return dict(self._pids)
 
-    def _say(self, text: str) -> None:
-        self._journal(Notice(text))
-
     def _sample(self) -> dict[str, Any]:
         """The tables are as of the last checkpoint. `shmps status` on a node shows that host's own figures."""
         return sizes_of(Image.open(self._tables)) | {"steps": max(self._steps, self._cut.step)}
@@ -85,8 +82,7 @@ class Driver:
     def begin(self) -> None:
         if rehearsal.is_on():
             self._origin.rehearse(self._folder)
-            forms = {name: spec.form for name, spec in self._specs.items()}
-            parts = needs(forms, self._origin.rows(), self._arguments, 0, self._settings) | {"recovery": 0}
+            parts = needs(self._origin.forms, self._origin.rows(), self._arguments, 0, self._settings) | {"recovery": 0}
             raise rehearsal.Rehearsed(self._settings, self._identity["about"], self._specs, parts)
         with ExitStack() as stack:
             self.segments, settings = OwnedSegments(), self._settings
@@ -95,7 +91,7 @@ class Driver:
             if self._folder:
                 stack.enter_context(self._folder.claimed(self.segments.job, settings.resume, settings.overwrite))
             self._origin.find(self._folder if settings.resume else None)
-            if stack.enter_context(connected(settings.ray_address, self._say)):
+            if stack.enter_context(connected(settings.ray_address, self._journal.say)):
                 own = {"HOME": os.path.expanduser("~"), "SHMPS_CACHE_DIR": cache.path()}
                 self._order = self._order._replace(environment=own)
             elif (count := len(live_nodes())) < self._hosts:
@@ -103,12 +99,12 @@ class Driver:
             self._from_origin()
             self._best: tuple[Cut, Arena] | None = None
             if self._cut.number:
-                self._say(f"resuming from step {self._cut.step:,}")
+                self._journal.say(f"resuming from step {self._cut.step:,}")
             self._journal.begin(self.segments, self._folder, settings, self._identity["about"], self._cut.step)
             self._stack = stack.pop_all()
 
     def _from_origin(self) -> None:
-        forms, workers = {name: spec.form for name, spec in self._specs.items()}, self._settings.all_workers
+        forms, workers = self._origin.forms, self._settings.all_workers
         indexes = 8192 * sparse_shards(workers) * len(forms)
         self._tables = Arena.private(2 * table_bytes(forms, workers, self._origin.rows()) + indexes + (16 << 20))
         self._origin.create_tables(self._tables)
@@ -132,14 +128,12 @@ class Driver:
         if not any(record["state"] or record["batches"]["calls"] for record in records):
             self._from_origin()  # such a function may know nothing of resuming
             self._best = None
-        self._journal.write("restart", step=self._cut.step, cause=str(death))
-        where = f"step {self._cut.step:,}" if self._cut.number else "the beginning"
-        self._say(f"{death}; restart {self._restarts} of {self._settings.restarts}, from {where}")
+        self._journal.restart(death, self._cut, self._settings.restarts)
 
     def _hire(self) -> list[str]:
         nodes = [node for node in live_nodes() if node not in self._lost] or live_nodes()
         if len(nodes) < self._hosts and self._restarts:
-            self._say(f"{self._hosts} hosts now share {len(nodes)} node{'s' * (len(nodes) > 1)}")
+            self._journal.say(f"{self._hosts} hosts now share {len(nodes)} node{'s' * (len(nodes) > 1)}")
         kind: Any = ray.remote(Host)
         options = {"num_cpus": 0, "max_concurrency": 2 * self._hosts + 4}
         chosen = [nodes[number % len(nodes)] for number in range(self._hosts)]
@@ -207,7 +201,7 @@ class Driver:
         elif isinstance(event, Noted):
             self._journal(event)
         else:
-            self._say(f"host {number}: {event.text}")
+            self._journal.say(f"host {number}: {event.text}")
 
     def _keep(self, saved: Saved) -> None:
         clocks = [clock for pause in saved.pauses for clock in pause.clocks]
@@ -233,7 +227,7 @@ class Driver:
     def _conclude(self, done: list[Done] | None) -> Result:
         if done is None and self._folder:
             saved = f"{self._folder.path} has step {self._cut.step:,}, and --resume continues it"
-            self._say(f"stopped; {saved}" if self._cut.number else "stopped before the first checkpoint")
+            self._journal.say(f"stopped; {saved}" if self._cut.number else "stopped before the first checkpoint")
         if self._cut.best and self._folder:
             snapshot = self._folder.open(self._cut.best.number).snapshot()
         else:

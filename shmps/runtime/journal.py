@@ -13,11 +13,13 @@ from shmps.checkpoints.folder import RunFolder
 from shmps.runtime.events import Logged, Noted, Notice
 from shmps.segments import Segments, open_private
 from shmps.settings import JobSettings
+from shmps.snapshots.recovery import Cut
 
 STATUS = "status"
 _LEAST_SECONDS, _STATUS_SECONDS = 0.1, 1.0
 _SHARE_OF_AGE = 0.02  # between a log's samples, so that a run of any length has some hundreds
 RATE_STEPS = 10  # the fewest that a rate is taken over
+_MOST_LOGGED = 500_000  # lines, after which each worker gets one a second for each set of names
 _MOST_LATEST = 32  # logged names in a status
 
 
@@ -36,6 +38,7 @@ class Journal:
         self._file: IO[bytes] | None = None
         self._segments: Segments | None = None
         self._status: dict[str, Any] = {"latest": {}, "restarts": 0}
+        self._logged, self._logged_lately = 0, set[tuple[Any, ...]]()
         self._recent = deque[dict[str, Any]](maxlen=600)  # samples
         self._began = self._next_sample = self._next_status = time.monotonic()
 
@@ -57,13 +60,30 @@ class Journal:
         if isinstance(event, Notice):
             self.write("notice", text=event.text)
         else:
-            self.write("log", rank=event.rank, step=event.step, values=event.values)
-            if len(self._status["latest"]) < _MOST_LATEST or event.values.keys() <= self._status["latest"].keys():
-                self._status["latest"] |= event.values
+            self._log(event)
         self._on_event(event)
 
+    def _log(self, event: Logged) -> None:
+        latest, self._logged = self._status["latest"], self._logged + 1
+        for name, value in event.values.items():
+            if name in latest or len(latest) < _MOST_LATEST:
+                latest[name] = value
+        if self._logged > _MOST_LOGGED:  # the log must not fill the checkpoints' disk
+            if (key := (event.rank, *event.values)) in self._logged_lately:
+                return
+            self._logged_lately.add(key)
+        self.write("log", rank=event.rank, step=event.step, values=event.values)
+
+    def say(self, text: str) -> None:
+        self(Notice(text))
+
+    def restart(self, death: Exception, cut: Cut, most: int) -> None:
+        self._status["restarts"] += 1
+        self.write("restart", step=cut.step, cause=str(death))
+        where = f"step {cut.step:,}" if cut.number else "the beginning"
+        self.say(f"{death}; restart {self._status['restarts']} of {most}, from {where}")
+
     def write(self, event: str, **facts: Any) -> None:
-        self._status["restarts"] += event == "restart"
         if self._file or not self._segments:
             with suppress(UnicodeError):
                 self._lines.append(msgspec.json.encode({"event": event, "time": round(time.time(), 3), **facts}))
@@ -82,6 +102,7 @@ class Journal:
                 self.write("sample", **newest)
             self._flush()
             self._publish()
+            self._logged_lately.clear()
 
     def _rate(self) -> float:
         last = self._recent[-1]

@@ -97,15 +97,12 @@ class Launcher:
         self._identity = identify(
             specs, settings, about, (self._pool_payload or payload).digests() if settings.out else {}
         )
-        self._origin = Origin(specs, settings, self._identity, self._say)
+        self._origin = Origin(specs, settings, self._identity, self._journal.say)
         self._watch, self._restarts, self._stack = Watch(self._workers, self._journal, self._tick), 0, ExitStack()
         self.stop_asked, self.abort_asked = self._watch.stop_asked, self._watch.abort_asked
 
     def pids(self) -> dict[str, int]:
         return dict(self._crew.pids)
-
-    def _say(self, text: str) -> None:
-        self._journal(Notice(text))
 
     def _tick(self) -> None:
         self._gauges.look(now := time.monotonic())
@@ -127,7 +124,7 @@ class Launcher:
             self._find_origin()
             self._hire(crew)
             stack.callback(lambda: self._crew.end())
-            stack.enter_context(built(self._specs, self._kernels, self._say))
+            stack.enter_context(built(self._specs, self._kernels, self._journal.say))
             self._store_payload()
             self._send_plan(cut := self._create_tables())
             self._journal.begin(self.segments, self._folder, self._crew_settings, self._identity["about"], cut.step)
@@ -140,19 +137,18 @@ class Launcher:
             vars(self).pop(name, None)
 
     def _find_origin(self) -> None:
-        settings, forms = self._settings, {name: spec.form for name, spec in self._specs.items()}
+        settings, forms = self._settings, self._origin.forms
         self._origin.find(self._folder if settings.resume else None)
         if (cut := self._origin.cut()).number:
-            self._say(f"resuming from step {cut.step:,}")
+            self._journal.say(f"resuming from step {cut.step:,}")
         elif settings.resume:
-            self._say(f"{settings.out} has no checkpoint yet, so the run starts from the beginning")
-        budget.check_and_state(forms, self._origin.rows(), self._needs(), settings, self._say)
+            self._journal.say(f"{settings.out} has no checkpoint yet, so the run starts from the beginning")
+        budget.check_and_state(forms, self._origin.rows(), self._needs(), settings, self._journal.say)
 
     def _needs(self) -> dict[str, int]:
-        forms = {name: spec.form for name, spec in self._specs.items()}
         arguments = sum(each.size for each in (self._payload, self._pool_payload) if each)
         count, each, common = self._pool_sizes or (0, 0, 0)
-        return budget.needs(forms, self._origin.rows(), arguments, count * each + common, self._settings)
+        return budget.needs(self._origin.forms, self._origin.rows(), arguments, count * each + common, self._settings)
 
     def _hire(self, crew: Crew | None = None) -> None:
         self._crew = crew or Crew(self._crew_settings, mains=POOLED if self._pool_sizes else PLAIN)
@@ -257,9 +253,7 @@ class Launcher:
         else:
             self._origin.find(self._folder)
             cut = self._create_tables()
-        where = f"step {cut.step:,}" if cut.number else "the beginning"
-        self._say(f"{death}; restart {self._restarts} of {self._settings.restarts}, from {where}")
-        self._journal.write("restart", step=cut.step, cause=str(death))
+        self._journal.restart(death, cut, self._settings.restarts)
         self._send_plan(cut)
 
     def _conclude(self, cut: Cut, saved: bool, stopped: bool) -> Result:
@@ -268,10 +262,10 @@ class Launcher:
         if self._folder and not stopped:
             self._folder.save(cut, self._tables, self._cuts, self._identity, self._settings.keep)
         elif self._folder and saved:
-            self._say(f"stopped at step {cut.step:,}, and saved in {self._folder.path}: --resume continues it")
+            self._journal.say(f"stopped at step {cut.step:,}, and saved in {self._folder.path}: --resume continues it")
         elif self._folder:
             self._save_last_cut()
-            self._say("stopped with no new checkpoint, since the workers did not all reach the end of a step")
+            self._journal.say("stopped with no new checkpoint, since the workers did not all reach the end of a step")
         snapshot, seats, board = self._model(cut), self._control.seats, self._control.board
         self._crew.end(_EXIT_GRACE)
         stale = sum(seat.total_staleness for seat in seats) / max(cut.step - self._first_step, 1)

@@ -65,6 +65,7 @@ class Origin:
         say: Callable[[str], None],
     ) -> None:
         self._specs, self._settings, self._identity, self._say = specs, settings, identity, say
+        self.forms = {name: spec.form for name, spec in specs.items()}
         self._workers, self._resuming = settings.workers or 1, False
         self._earlier = RunFolder(settings.start_from) if settings.start_from else None
         self.saved: Checkpoint | None = None
@@ -112,8 +113,7 @@ class Origin:
         return cut._replace(clocks=cut.clocks[:1] * self._workers, records=cut.records[:1] * self._workers)
 
     def create_tables(self, arena: Arena) -> Image:
-        forms = {name: spec.form for name, spec in self._specs.items()}
-        image = Image.create(arena, forms, sparse_shards(self._workers), {"about": self._identity["about"]})
+        image = Image.create(arena, self.forms, sparse_shards(self._workers), {"about": self._identity["about"]})
         chores: list[Chore] = []
         for name, storage in image.tables.items():
             init, state = first_values(name, self._specs[name], self._settings.seed)

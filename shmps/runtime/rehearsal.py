@@ -11,6 +11,8 @@ _rehearsing = ContextVar("rehearsing", default=False)
 class Rehearsed(BaseException):
     """It must get past the handlers on its way out. `settings` are resolved, and `needs` in bytes by purpose."""
 
+    limits: Any = None  # of a job with a pool
+
     def __init__(self, settings: Any, about: Any, specs: Mapping[str, Any], needs: Mapping[str, int]) -> None:
         self.settings, self.about, self.specs, self.needs = settings, about, specs, needs
 

@@ -7,6 +7,7 @@ from shmps.linux import SHARED_MEMORY, usable_cpus
 from shmps.memory import shown_bytes
 from shmps.runtime.budget import must_fit
 from shmps.runtime.journal import kind_of
+from shmps.runtime.pool.job import MEANINGLESS
 from shmps.runtime.rehearsal import Rehearsed
 from shmps.viewing.text import columns, printable
 
@@ -18,6 +19,8 @@ def describe(job: Rehearsed) -> tuple[str, bool]:
     settings, about, kind = job.settings, job.about or {}, kind_of(job.about)
     own = dict(about.get("plan") or about.get(kind) or {})
     own |= {f"network {name}": value for name, value in (own.pop("network", None) or {}).items()}
+    own |= msgspec.structs.asdict(job.limits) if job.limits else {}
+    unused = MEANINGLESS if job.limits else () if settings.hosts else ("exchange_every", "row_mean")
     tables = [
         (
             printable(name),
@@ -40,7 +43,7 @@ def describe(job: Rehearsed) -> tuple[str, bool]:
             [
                 (name, printable(str(value)))
                 for name, value in msgspec.structs.asdict(settings).items()
-                if value is not None
+                if value is not None and name not in unused
             ]
         ),
         *([kind, *columns([(name, str(value)) for name, value in own.items() if value is not None])] if own else []),

@@ -27,6 +27,9 @@ class Series:
         sums = self._sums.setdefault(key, [0.0, 0.0, 0.0])
         sums[:] = sums[0] + steps, sums[1] + values, sums[2] + count
 
+    def forget_after(self, step: int) -> None:
+        self._sums = {key: sums for key, sums in self._sums.items() if key * self._width <= step}
+
     def points(self) -> list[tuple[float, float]]:
         return [(steps / count, values / count) for _, (steps, values, count) in sorted(self._sums.items())]
 
@@ -44,7 +47,7 @@ class Log:
         self.clock, self.outcome, self._offset = 0.0, "", 0.0
         with open(path, "rb") as lines:
             for line in lines:
-                with suppress(msgspec.DecodeError, KeyError, TypeError, IndexError, AttributeError):
+                with suppress(msgspec.DecodeError, KeyError, TypeError, ValueError, IndexError, AttributeError):
                     self._take(msgspec.json.decode(line))
 
     def _take(self, line: dict[str, Any]) -> None:
@@ -53,6 +56,8 @@ class Log:
                 self.breaks.append((self.clock, f"resumed from step {line['step']:,}"))
             self.facts, self.outcome, self._offset = line, "", self.clock - line["time"]
             self.attempts.append([])
+        for series in self.series.values() if event in ("start", "restart") else ():
+            series.forget_after(line["step"])  # those steps are made again
         self.clock = max(self.clock, line["time"] + self._offset) if self.attempts else 0.0
         if event == "log":
             for name, value in line["values"].items():
@@ -65,6 +70,6 @@ class Log:
         elif event == "notice":
             self.notices.append((self.clock, str(line["text"])))
         elif event == "curves" and (line["held_out"] or not self.curves.get("held_out")):
-            self.curves = line
+            self.curves = {key: line[key] for key in ("epoch", "held_out", "probability", "negatives", "positives")}
         elif event == "end":
             self.outcome = str(line["outcome"])

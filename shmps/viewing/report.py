@@ -16,7 +16,7 @@ from shmps.memory import shown_bytes
 from shmps.runtime.journal import RATE_STEPS, kind_of
 from shmps.viewing.log import Log
 from shmps.viewing.plots import Points, add, bar_plot, line_plot
-from shmps.viewing.text import duration
+from shmps.viewing.text import duration, workers_of
 
 _STYLE = """
 :root { color-scheme: light dark; --faint: #8884; --soft: #7d8794 }
@@ -49,8 +49,8 @@ _MOST_PLOTS, _MOST_TABLES, _CALIBRATION_GROUPS = 24, 100, 12
 def write(run: str, out: str) -> None:
     folder = RunFolder(run)
     folder.marker()
-    if Path(out).resolve().parent == folder.root.resolve() and not out.lower().endswith((".html", ".htm")):
-        raise InputError(f"{out} is in the run folder, so its name must end in .html")
+    if Path(out).is_file() and not out.lower().endswith((".html", ".htm")):
+        raise InputError(f"{out} exists, and is no .html page to replace")
     try:
         Path(out).write_text(page(folder), encoding="utf-8", errors="replace")
     except OSError as error:
@@ -86,7 +86,7 @@ def _headline(log: Log, manifest: dict[str, Any], running: bool) -> list[str]:
     if not log.facts:
         return [*model, "this run has no metrics log"]
     outcome = "running" if running else log.outcome or "killed"
-    return [f"{log.facts['workers']} {log.facts['mode']} workers", f"{outcome} after {duration(log.clock)}", *model]
+    return [workers_of(log.facts), f"{outcome} after {duration(log.clock)}", *model]
 
 
 def _logged_numbers(parent: Element, log: Log, kind: str) -> None:

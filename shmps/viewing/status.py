@@ -12,7 +12,7 @@ from shmps.errors import RunFolderError
 from shmps.memory import shown_bytes
 from shmps.runtime.journal import STATUS
 from shmps.segments import all_jobs
-from shmps.viewing.text import columns, duration, number, printable
+from shmps.viewing.text import columns, duration, number, printable, workers_of
 
 _CPU_SECONDS = 0.25
 
@@ -97,7 +97,7 @@ def _lines(job: dict[str, Any]) -> list[str]:
         for each in job["processes"]
     ]
     return [
-        f"{title}: {printable(job['kind'])}, {job['workers']} {job['mode']} workers, for {duration(job['seconds'])}",
+        f"{title}: {printable(job['kind'])}, {workers_of(job)}, for {duration(job['seconds'])}",
         *columns([pair for pair in facts.items() if pair[1]]),
         "",
         *columns([("process", "pid", "CPU", "own memory"), *processes]),

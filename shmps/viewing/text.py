@@ -1,15 +1,20 @@
 """Numbers, names and tables for a terminal or a page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
 
 def number(value: float | None) -> str:
-    return "NaN" if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+    return "not finite" if value is None else f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
 def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def workers_of(facts: Mapping[str, Any]) -> str:
+    return f"{facts['workers']} {facts['mode']} worker{'s' * (facts['workers'] > 1)}"
 
 
 def printable(name: str) -> str:

@@ -133,3 +133,19 @@ shmps.launch(lambda w: (w.checkpoint(), os.kill(os.getppid(), 9)), {}, out=sys.a
         assert not list(SHARED_MEMORY.glob(f"shmps-*-{killed.pid}-*")) and list(run.rglob("notes.txt"))
         assert "in use by another job" in command("clean", tmp_path / "live").stderr
         assert job.snapshot()["w"].tolist() == [0, 0, 0]
+
+
+def test_neither_a_page_nor_a_log_replaces_what_is_not_its_own(tmp_path):
+    shmps.launch(lambda worker: worker.log(first=1), {}, workers=1, out=(run := tmp_path / "run"))
+    with pytest.raises(shmps.InputError, match=r"no \.html page"):
+        report.write(str(run), str(run / "run.json"))
+    log = (run / "metrics.jsonl").read_bytes()
+    with pytest.raises(ZeroDivisionError):
+        shmps.launch(lambda worker: 1 / 0, {}, workers=1, out=run, overwrite=True)
+    assert (run / "metrics.jsonl").read_bytes() == log
+    shmps.launch(lambda worker: worker.log(second=2), {}, workers=1, out=run, overwrite=True)
+    assert [each["values"] for each in events(run) if "values" in each] == [{"second": 2}]
+    assert sorted(path.name for path in run.iterdir()) == ["checkpoints", "metrics.jsonl", "run.json"]
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    with pytest.raises(shmps.RunFolderError, match="no run folder"):
+        shmps.launch(print, {}, workers=1, out=tmp_path, overwrite=True)

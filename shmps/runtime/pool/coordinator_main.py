@@ -38,6 +38,7 @@ class Coordinator(Worker):
         self.save: Callable[[], dict[str, Any]] = lambda: self.state
         """Gives the state for a checkpoint. It must fit the tables during every step and every wait for the pool."""
         self._store = store.Store(plan.segments, session.image, plan.settings.keep_snapshots)
+        self.began = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
         self._logged, self._next_sending = list[Logged](), 0.0
 
     def publish(self, version: int, weights: Mapping[str, Any] | None = None) -> None:
@@ -51,6 +52,9 @@ class Coordinator(Worker):
         """A dense table's weights. Nobody else reads them but for a cut, during a step or a wait."""
         return self._session.image.tables[name].tensors()["weights"]
 
+    def seconds(self) -> float:
+        return time.monotonic() - self.began
+
     def say(self, text: str) -> None:
         self._launcher.send(Notice(text))
 
@@ -63,7 +67,8 @@ class Coordinator(Worker):
     def _send_logged(self) -> None:
         if self._logged:
             self._launcher.send(self._logged)
-            self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
+            self.began = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
+        self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
 
     def _attend_to_others(self) -> None:
         """A step may be hours away."""
@@ -73,7 +78,7 @@ class Coordinator(Worker):
 
     def _encode(self, skip: bool = False) -> bytes | None:
         self._send_logged()
-        self.state = self.save()
+        self.state = self.save() | {"seconds": self.seconds()}
         return super()._encode(skip)
 
     def _finish(self) -> None:

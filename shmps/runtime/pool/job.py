@@ -9,11 +9,12 @@ from shmps.runtime.job import Job, listener, run_to_the_end
 from shmps.runtime.launcher import Launcher, PoolOrder
 from shmps.runtime.payload import Payload
 from shmps.runtime.pool import slots
+from shmps.runtime.rehearsal import Rehearsed
 from shmps.runtime.result import Result
 from shmps.settings import RESTARTS, JobSettings, Settings
 from shmps.tables.specs import TableSpec
 
-_MEANINGLESS = ("staleness", "servers_only", "snapshot_every", "hosts", "ray_address", "exchange_every", "row_mean")
+MEANINGLESS = ("staleness", "servers_only", "snapshot_every", "hosts", "ray_address", "exchange_every", "row_mean")
 
 
 def split_settings(given: dict[str, Any], *groups: type[Settings]) -> list[Any]:
@@ -29,7 +30,7 @@ def split_settings(given: dict[str, Any], *groups: type[Settings]) -> list[Any]:
 
 def pool_settings(caller: str, given: Mapping[str, Any]) -> JobSettings:
     """One thread unless told: BLAS sums differ with their number, which must not follow from the workers'."""
-    for name in _MEANINGLESS:
+    for name in MEANINGLESS:
         if name in given:
             raise InputError(f"{caller} has no use for {name}")
     settings = JobSettings.checked(**{"restarts": RESTARTS, "threads": 1, **given}).resolved()
@@ -54,6 +55,7 @@ def launch_pool(
     args: Sequence[Any],
     about: Any,
     on_event: Any,
+    limits: Settings,
 ) -> Result:
     """Runs `coordinate(coordinator, *args)` in the scheduler. Its steps are sync, whatever the mode of its tasks."""
     kernels = [*kernels, *slots.KERNELS]
@@ -63,4 +65,8 @@ def launch_pool(
         launcher.begin(None)
         return Job(launcher)
 
-    return run_to_the_end(start)
+    try:
+        return run_to_the_end(start)
+    except Rehearsed as rehearsed:
+        rehearsed.limits = limits
+        raise
