@@ -10,7 +10,6 @@ from shmps.runtime.control import LEFT, Control
 from shmps.runtime.pool.slots import DONE, Slots
 from shmps.tables.image import Image
 
-_LEAST_SECONDS = 0.01
 _MOST_TABLES = 20  # that are named. Those that can grow come first
 
 
@@ -29,10 +28,9 @@ class Gauges:
         self._sources = None
 
     def look(self, now: float) -> None:
-        if now - self._last >= _LEAST_SECONDS:
-            for activity, workers in self._activities().items() if self._last else ():
-                self._seconds[activity] += workers * (now - self._last)
-            self._last = now
+        for activity, workers in self._activities().items() if self._last else ():
+            self._seconds[activity] += workers * (now - self._last)
+        self._last = now
 
     def _activities(self) -> dict[str, int]:
         assert self._sources

@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import wait
@@ -37,8 +38,11 @@ class Watch:
         """After the scheduler's last message the tables stand still, so a death no longer matters."""
         links: dict[Any, Child] = {child.link: child for child in crew.children}
         ending, told, gone = None, False, set()
-        while (ready := wait(list(links), 0 if ending else _TICK)) or not ending:
-            self._on_tick()
+        next_tick = time.monotonic()
+        while (ready := wait(list(links), 0 if ending else next_tick - time.monotonic())) or not ending:
+            if time.monotonic() >= next_tick:  # by the clock, since messages come at the same point of each step
+                self._on_tick()
+                next_tick = time.monotonic() + _TICK
             if self.abort_asked.is_set():
                 raise JobStoppedError("the job was stopped at once, with no new checkpoint")
             if self.stop_asked.is_set() and not told:

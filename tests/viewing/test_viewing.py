@@ -44,7 +44,7 @@ def test_status_shows_a_live_job_and_its_report_has_the_restart_with_names_as_te
     def train(worker):
         while not (tmp_path / "enough").exists():
             worker.push(HOSTILE, [[1.0]], [worker.steps])
-            time.sleep(0.004 * worker.rank)
+            time.sleep(0.013 * worker.rank)
             worker.step()
             worker.log(**{HOSTILE: 1 / worker.steps, "odd": np.nan})
             if worker.steps == 60 and worker.rank and first_time(tmp_path / "kill"):

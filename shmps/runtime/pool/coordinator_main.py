@@ -38,7 +38,7 @@ class Coordinator(Worker):
         self.save: Callable[[], dict[str, Any]] = lambda: self.state
         """Gives the state for a checkpoint. It must fit the tables during every step and every wait for the pool."""
         self._store = store.Store(plan.segments, session.image, plan.settings.keep_snapshots)
-        self.began = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
+        self.began: float = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
         self._logged, self._next_sending = list[Logged](), 0.0
 
     def publish(self, version: int, weights: Mapping[str, Any] | None = None) -> None:
@@ -67,7 +67,7 @@ class Coordinator(Worker):
     def _send_logged(self) -> None:
         if self._logged:
             self._launcher.send(self._logged)
-            self.began = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
+            self.began: float = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
         self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
 
     def _attend_to_others(self) -> None:
