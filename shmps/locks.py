@@ -35,12 +35,20 @@ def release(lock: int) -> None:
 
 
 @helper
-def wait_while(bell: int, value: int, spins: int) -> None:
-    """A bell is two words: its value, and how many sleep on it."""
+def spin_while(bell: int, value: int, spins: int) -> bool:
+    """Gives whether the bell rang in time."""
     for _ in range(spins):
         if atomic_load(bell) != value:
-            return
+            return True
         spin_hint()
+    return False
+
+
+@helper
+def wait_while(bell: int, value: int, spins: int) -> None:
+    """A bell is two words: its value, and how many sleep on it."""
+    if spin_while(bell, value, spins):
+        return
     atomic_add(bell + 8, 1)
     while atomic_load(bell) == value:
         call("syscall", FUTEX_CALL, bell, FUTEX_WAIT, value, 0)

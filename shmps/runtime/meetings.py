@@ -12,7 +12,7 @@ import numpy as np
 
 from shmps.kernels import helper, kernel, pointer
 from shmps.kernels.primitives import address, atomic_add, atomic_load, atomic_swap, call, field
-from shmps.locks import EVERYONE, ring, wait_while
+from shmps.locks import EVERYONE, ring, spin_while, wait_while
 from shmps.optimizers.rules import Hyper
 from shmps.runtime.control import BARRIER, CHORES, LEAVE, LEFT, STEP, Board, Meeting, Pour, Seat
 from shmps.runtime.session import BOUNDED, TASK_BITS, Context, enter_gate, leave_gate, reservoir_of, table_at
@@ -24,6 +24,7 @@ from shmps.tables.rows import scratch
 STEPPED, ALL_MET, PARK, YOUR_CHORES = 0, 1, 2, 3
 _WORTH_SHARING, _WORTH_WAKING = 4096, 200_000  # floats to update
 _MOST_YIELDS, _SLOW_YIELD, _REST_AFTER_SLOW_YIELD = 32, 1_000_000, 20  # times, nanoseconds, a factor
+_MOST_VAIN_SPINS = 7  # in a row; each doubles the number of waits before the next
 _FLOATS_PER_ID = 100  # what finding a row costs
 
 
@@ -204,6 +205,22 @@ def _give_way(context: Context, rung: int) -> None:
 
 
 @helper
+def _wait_for_others(context: Context, bell: int, rung: int) -> None:
+    """On a busy host the awaited worker may need this very CPU, so spins that keep failing are tried ever less."""
+    if atomic_load(bell) != rung:
+        return
+    if context.waits_without_spin:
+        context.waits_without_spin -= 1
+    elif spin_while(bell, rung, context.spins):
+        context.vain_spins = 0
+        return
+    else:
+        context.waits_without_spin = (1 << context.vain_spins) - 1
+        context.vain_spins = min(context.vain_spins + 1, _MOST_VAIN_SPINS)
+    wait_while(bell, rung, 0)
+
+
+@helper
 def _attend(context: Context, meeting: Meeting) -> int:
     number, live, rung = meeting.number, meeting.live, atomic_load(context.meeting)
     if atomic_add(context.arrivals, 1) + 1 == live:
@@ -214,7 +231,7 @@ def _attend(context: Context, meeting: Meeting) -> int:
     while atomic_load(field(meeting, "number")) == number:
         if context.crowded:
             _give_way(context, rung)
-        wait_while(context.meeting, rung, context.spins)
+        _wait_for_others(context, context.meeting, rung)
         rung = atomic_load(context.meeting)
         if context.pour and not context.servers_only and atomic_load(field(meeting, "number")) == number:
             call(context.pour, address(context))
@@ -275,4 +292,4 @@ def keep_pace(context_at: int, steps: int) -> int:
             seat.most_staleness = max(seat.most_staleness, clock - slowest)
             seat.total_staleness += clock - slowest
             return STEPPED
-        wait_while(context.clocks_moved, rung, context.spins)
+        _wait_for_others(context, context.clocks_moved, rung)

@@ -34,6 +34,8 @@ class Context(Struct):
     spins: int
     lock_spins: int
     crowded: int  # more processes are at work than there are CPUs
+    vain_spins: int  # how many in a row ended in sleep
+    waits_without_spin: int  # before the next try
     no_yield_until: int
     seconds: int  # with the next, a timespec
     nanoseconds: int
