@@ -31,7 +31,7 @@ run: .venv/.run data/flights/test.csv
 
 test: .venv/.dev
 	$(BIN)/python -m compileall -q shmps cli
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 test-torch: .venv/.torch
 	$(BIN)/python -m compileall -q shmps cli

@@ -1,5 +1,6 @@
 import gc
 import os
+import subprocess
 import time
 import uuid
 from pathlib import Path
@@ -30,21 +31,37 @@ def marked_processes(mark):
     return found
 
 
-def abandoned_segments():
-    """This process's own, and those whose launcher is gone. Other jobs may be running on the host."""
+def abandoned_segments(children):
+    """This process's own, and those of its dead children. Other tests and jobs may be running on the host."""
     prefix = f"shmps-{os.getuid()}-"
     jobs = {path.name.removeprefix(prefix).partition(".")[0] for path in SHARED_MEMORY.glob(f"{prefix}*")}
-    return [job for job in jobs if job.startswith(f"{os.getpid()}-") or not segments.Segments(job).is_alive()]
+    own, theirs = f"{os.getpid()}-", tuple(f"{pid}-" for pid in children)
+    return {
+        job for job in jobs if job.startswith(own) or (job.startswith(theirs) and not segments.Segments(job).is_alive())
+    }
+
+
+def record_children(monkeypatch):
+    """A list that gets the pid of each command that the test starts."""
+    children, start = [], subprocess.Popen.__init__
+
+    def start_and_record(process, *arguments, **options):
+        start(process, *arguments, **options)
+        children.append(process.pid)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", start_and_record)
+    return children
 
 
 @pytest.fixture(autouse=True)
 def nothing_left_behind(monkeypatch):
     mark = uuid.uuid4().hex
     monkeypatch.setenv(MARK, mark)
-    before = set(abandoned_segments())
+    children = record_children(monkeypatch)
+    before = abandoned_segments(children)
     yield
     deadline = time.monotonic() + 2
-    while (left := (marked_processes(mark), set(abandoned_segments()) - before)) != ([], set()):
+    while (left := (marked_processes(mark), abandoned_segments(children) - before)) != ([], set()):
         if time.monotonic() > deadline:
             for process in left[0]:
                 process.kill()

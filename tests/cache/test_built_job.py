@@ -1,12 +1,12 @@
 import os
 import runpy
-import shutil
 import subprocess
 import sys
 
 import pytest
 
 from shmps.cache import folder
+from tests.cache.copies import copy_code
 
 KERNEL = """from shmps.kernels import helper, kernel
 @helper
@@ -55,7 +55,7 @@ def test_a_model_is_the_same_from_a_miss_a_hit_and_a_full_cache(tmp_path, monkey
 
     first, shared = train("first"), folder.path()
     monkeypatch.setenv("SHMPS_CACHE_DIR", str(tmp_path))
-    shutil.copytree(shared, folder.path(), ignore=shutil.ignore_patterns("batches-*", "text-*", "columns-*"))
+    copy_code(shared, folder.path())
     assert train("full", SHMPS_CACHE_SIZE="1K") == (1, first[1])
     assert train("miss") == first
     assert shmps("cache", "explain", *flags).count(": hit") == 3

@@ -1,7 +1,6 @@
 """Whole launches with a cache that is empty, read-only or turned off."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import pytest
 import shmps
 from shmps.cache import folder
 from shmps_cli.main import commands
+from tests.cache.copies import copy_code
 
 JOB = """import shmps
 tables = {"w": shmps.Dense(3)}
@@ -74,7 +74,7 @@ def test_a_folder_that_cannot_be_made_is_said_once(data, monkeypatch, capfd):
 def test_a_read_only_folder_is_read_and_said_once(data, monkeypatch):
     expected, shared = launch(data, "cached"), folder.path()
     monkeypatch.setenv("SHMPS_CACHE_DIR", str(data.parent / "cache"))
-    shutil.copytree(shared, folder.path(), ignore=shutil.ignore_patterns("batches-*", "text-*", "columns-*"))
+    copy_code(shared, folder.path())
     mount = 'mount --bind "$0" "$0" && mount -o remount,ro,bind "$0" && exec "$@"'
     confined = ["unshare", "-rm", "sh", "-c", mount, os.environ["SHMPS_CACHE_DIR"]]
     if subprocess.run([*confined, "true"], capture_output=True).returncode:

@@ -57,13 +57,19 @@ def test_failed_samples_are_counted_and_the_run_goes_on(mode, tmp_path):
             time.sleep(100)
         if first_time(tmp_path / "raise"):
             raise KeyError("no such joint")
-        return np.nan if first_time(tmp_path / "nan") else noisy(theta, rng)
+        return np.nan if first_time(tmp_path / "nan") else noisy(theta, rng) + 1000 * (tmp_path / "said").exists()
 
-    events = []
-    result = evolve(unlucky, mode=mode, timeout=1, generations=None, seconds=2.5, on_event=events.append)
-    assert (result.failed, result.restarts, result.ended_by) == (4, 0, "seconds") and result.generations > 0
-    said = "\n".join(event.text for event in events if isinstance(event, Notice))
-    assert all(cause in said for cause in ("SIGSEGV", "time limit of 1 s", "in unlucky", "no such joint", "NaN"))
+    def listen(event):
+        """Puts the target within reach once every cause has been named."""
+        if isinstance(event, Notice):
+            unsaid.difference_update([cause for cause in unsaid if cause in event.text])
+        if not unsaid:
+            (tmp_path / "said").touch()
+
+    unsaid = {"SIGSEGV", "time limit of 1 s", "in unlucky", "no such joint", "NaN"}
+    result = evolve(unlucky, mode=mode, timeout=1, generations=None, target=500, seconds=60, on_event=listen)
+    assert not unsaid
+    assert (result.failed, result.restarts, result.ended_by) == (4, 0, "target") and result.generations > 0
 
 
 @pytest.mark.parametrize(
@@ -98,6 +104,7 @@ def test_an_error_or_a_crash_in_setup_ends_the_job():
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_the_limits(mode):
     assert evolve(mode=mode, generations=None, evaluations=35).evaluations == 35
+    assert evolve(mode=mode, generations=None, seconds=0.3).ended_by == "seconds"
     *before, last = evolve(mode=mode, generations=1000, target=-5).history
     assert last["reward"] >= -5 > max(entry["reward"] for entry in before)
 
@@ -117,9 +124,9 @@ def test_async_goes_on_past_a_slow_sample_and_drops_it_when_too_old(tmp_path):
 
 
 JOB = """
-import time
+import os, time
 x0 = [0.0] * 6
-def build(): return 0.002
+def build(): return float(os.environ.get("PAUSE", 0))
 def fitness(theta, rng, pause):
     time.sleep(pause)
     return -abs(theta - 1).sum() + rng.normal()
@@ -158,12 +165,11 @@ def test_a_killed_scheduler_is_a_restart_with_the_same_bits(tmp_path):
 def test_cartpole_is_solved(mode, seed):
     cartpole = shmps.Environment("CartPole-v1")
     result = shmps.evolve(cartpole, population=32, target=495, generations=500, mode=mode, seed=seed, workers=2)
-    act, simulator, steps = cartpole.policy(result.snapshot), gymnasium.make("CartPole-v1"), 0
-    for episode in range(100):
-        (observation, _), over = simulator.reset(seed=episode), False
-        while not over:
-            observation, _, terminated, truncated, _ = simulator.step(act(observation))
-            steps, over = steps + 1, terminated or truncated
+    act, simulators = cartpole.policy(result.snapshot), gymnasium.make_vec("CartPole-v1", 100, "vector_entry_point")
+    (observations, _), playing, steps = simulators.reset(seed=0), np.ones(100, bool), 0
+    while playing.any():
+        observations, _, terminated, truncated, _ = simulators.step(np.array([act(each) for each in observations]))
+        steps, playing = steps + playing.sum(), playing & ~(terminated | truncated)
     assert steps / 100 >= 475
 
 

@@ -143,7 +143,7 @@ def test_bad_clients_are_named_and_lost_alone():
         bad = [({"w": w["w"]}, 1), (w | {"w": w["w"].T}, 1), (w | {"w": w["w"] * np.nan}, 1), (w, -1)]
         return bad[client.id] if client.id < 4 else (w | {"w": w["w"] + 10 // (client.id - 6)}, 1)
 
-    events, everyone = [], {"clients": 9, "per_round": 9, "rounds": 1, "timeout": 0.5, "delay": lambda n, rng: n}
+    events, everyone = [], {"clients": 9, "per_round": 9, "rounds": 1, "timeout": 1.5, "delay": lambda n, rng: n}
     result = federate(mixed, threshold=0.2, on_event=events.append, **everyone)
     assert np.array_equal(result.weights["w"], FIRST["w"] + 7.5)
     assert (result.refused, result.dropouts, result.updates, result.restarts) == (4, 3, 2, 0)
@@ -166,7 +166,7 @@ def test_a_failed_round_keeps_the_model_and_failing_on_stops_the_job():
         time.sleep(100 * (client.round == 3 and client.id == 1))
         return w + 1, client.round != 2
 
-    result = federate(moody, np.zeros(2), clients=2, per_round=2, rounds=4, timeout=0.5)
+    result = federate(moody, np.zeros(2), clients=2, per_round=2, rounds=4, timeout=1.5)
     assert [entry["failed"] for entry in result.history] == [0, 1, 1, 0] and result.weights.tolist() == [2, 2]
     with pytest.raises(shmps.JobFailedError, match=r"(?s)10 rounds in a row.*KeyError.*w\[.typo.\]"):
         federate(lambda c, w: w["typo"], rounds=10**6)
@@ -185,10 +185,10 @@ def test_memory_grows_with_neither_clients_nor_rounds():
 
 
 JOB = """
-import time, numpy as np
+import os, time, numpy as np
 first = {"w": np.zeros(4)}
 def train(client, weights):
-    time.sleep(0.002)
+    time.sleep(float(os.environ.get("PAUSE", 0)))
     client.state["n"] = client.state.get("n", 0) + 1
     return {"w": weights["w"] + client.rng.normal(size=4) * client.state["n"]}, 1
 """

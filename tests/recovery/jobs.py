@@ -108,12 +108,15 @@ def write_clicks(path, rows):
 
 
 def survive_endings(folder, steps):
-    """Its job.toml must end with the same bits after a kill and a Ctrl-C as when it is left alone."""
+    """Its job.toml must end with the same bits after a kill and a Ctrl-C as when it is left alone.
+
+    The job sleeps for PAUSE seconds in each task, so that the runs to be ended do not finish first.
+    """
     launch, run = [*COMMAND, "launch", folder / "job.toml", "--workers", "2", "--out"], folder / "run"
     subprocess.run([*launch, folder / "whole"], check=True)
     for ending in (signal.SIGKILL, signal.SIGINT):
         before = RunFolder(run).numbers()
-        with subprocess.Popen([*launch, run, "--resume"]) as process:
+        with subprocess.Popen([*launch, run, "--resume"], env=os.environ | {"PAUSE": "0.02"}) as process:
             wait_until(lambda before=before: RunFolder(run).numbers() != before)
             assert shmps.attach(run).step > 0
             process.send_signal(ending)

@@ -158,15 +158,19 @@ def test_workers_with_nothing_of_their_own_resume_in_another_number(tmp_path):
 def test_async_workers_with_long_steps_still_get_checkpoints(tmp_path):
     def uneven(worker):
         if worker.rank == 0:
-            time.sleep(2.5)
-        while not RunFolder(tmp_path).numbers():
+            wait_until((tmp_path / "said").exists)
+        while not RunFolder(run).numbers():
             time.sleep(0.01)
             worker.step()
 
-    notices = []
-    options = {"workers": 2, "mode": "async", "checkpoint_every": 5, "out": tmp_path, "on_event": notices.append}
+    def listen(event):
+        if "worker 0 ended no step in 2 s" in event.text:
+            (tmp_path / "said").touch()
+
+    run = tmp_path / "run"
+    options = {"workers": 2, "mode": "async", "checkpoint_every": 5, "out": run, "on_event": listen}
     shmps.launch(uneven, {"w": shmps.Dense(1)}, **options)
-    assert "worker 0 ended no step in 2 s" in notices[0].text and len(checkpoints(tmp_path)) == 2
+    assert (tmp_path / "said").exists() and len(checkpoints(run)) == 2
 
 
 def test_the_newest_and_the_best_are_kept_through_a_restart(tmp_path):
