@@ -19,7 +19,7 @@ class Curves:
         self.counts = np.zeros((2, _BINS))  # of the wrong and the right, by log odds
 
     def add(self, scores: Floats, batch: Batch, most_rows: int) -> None:
-        if self._objective.task == "regression":
+        if self._objective.task == "regression" or not batch.rows:
             return
         rows = slice(None, None, 1 + batch.rows * self._objective.outputs // most_rows)
         chances, labels = self._objective.predict(scores[rows]), batch.labels[rows]
