@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 import msgspec
+import psutil
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -35,7 +36,7 @@ from shmps.segments import OwnedSegments, sweep
 from shmps.settings import JobSettings
 from shmps.snapshots.recovery import Best, Cut
 from shmps.snapshots.snapshot import Snapshot
-from shmps.tables.image import Image, sparse_shards
+from shmps.tables.image import Image
 from shmps.tables.specs import TableSpec
 
 _TICK, _STOP_PATIENCE, _START_SECONDS, _END_SECONDS = 0.05, 20.0, 120.0, 10.0
@@ -104,9 +105,8 @@ class Driver:
             self._stack = stack.pop_all()
 
     def _from_origin(self) -> None:
-        forms, workers = self._origin.forms, self._settings.all_workers
-        indexes = 8192 * sparse_shards(workers) * len(forms)
-        self._tables = Arena.private(2 * table_bytes(forms, workers, self._origin.rows()) + indexes + (16 << 20))
+        least = table_bytes(self._origin.forms, self._settings.all_workers, self._origin.rows())
+        self._tables = Arena.private(max(least + (64 << 20), psutil.virtual_memory().total // 2))  # only addresses
         self._origin.create_tables(self._tables)
         self._cut = self._origin.cut()
 
