@@ -21,6 +21,8 @@ def evolve(fitness=noisy, **settings):
 
 
 def bits(result):
+    times = [entry["seconds"] for entry in result.history]
+    assert times == sorted(times)  # also through a resume
     history = [{**entry, "seconds": 0} for entry in result.history]
     return result.snapshot["theta"].tobytes(), result.best.theta.tobytes(), result.best.reward, history
 

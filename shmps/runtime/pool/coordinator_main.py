@@ -67,7 +67,6 @@ class Coordinator(Worker):
     def _send_logged(self) -> None:
         if self._logged:
             self._launcher.send(self._logged)
-            self.began: float = time.monotonic() - self.state.get("seconds", 0.0)  # as if the run had never been broken
         self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
 
     def _attend_to_others(self) -> None:
