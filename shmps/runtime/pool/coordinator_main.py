@@ -67,7 +67,7 @@ class Coordinator(Worker):
     def _send_logged(self) -> None:
         if self._logged:
             self._launcher.send(self._logged)
-        self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
+            self._logged, self._next_sending = [], time.monotonic() + _LOG_SECONDS
 
     def _attend_to_others(self) -> None:
         """A step may be hours away."""
