@@ -35,7 +35,7 @@ test: .venv/.dev
 
 test-torch: .venv/.torch
 	$(BIN)/python -m compileall -q shmps cli
-	$(BIN)/pytest -q tests/torch
+	$(BIN)/pytest -q -n 2 tests/torch
 
 test-ray: .venv/.ray
 	$(BIN)/python -m compileall -q shmps cli

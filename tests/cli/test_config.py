@@ -10,7 +10,9 @@ from shmps_cli.main import launch
 
 
 def flags(line):
-    return launch.make_context("launch", line.split()).params
+    given = launch.make_context("launch", line.split()).params
+    assert given.pop("dry_run") is False  # the command's own, and no setting
+    return given
 
 
 def toml(folder, text):
