@@ -8,7 +8,7 @@ import numpy as np
 from shmps.kernels import F32, F32x2, Kernel, kernel
 from shmps.models.scratch import Floats, Scratch
 
-OUTPUT = "output"
+FIRST, OUTPUT = "layer-1", "output"
 
 
 @kernel
@@ -36,7 +36,7 @@ def slopes_of_inputs(slopes: Floats, matrix: Floats, out: Floats) -> Floats:
 
 
 class Layers:
-    """With `inputs` of 0 the caller has made the first layer's product, and it has no matrix here."""
+    """Where `weights` lack the FIRST matrix, the caller has made that layer's product. With no `inputs` it has none."""
 
     kernels: Sequence[Kernel[Any, Any]] = (activate, gate_slopes)
 

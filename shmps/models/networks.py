@@ -7,7 +7,8 @@ import numpy as np
 
 from shmps.data.batch import Batch
 from shmps.kernels import Kernel
-from shmps.models.layers import Layers, slopes_of_inputs
+from shmps.models.fields import FieldLayer
+from shmps.models.layers import FIRST, Layers, slopes_of_inputs
 from shmps.models.pairs import Pairs
 from shmps.models.plan import NetworkPlan
 from shmps.models.pooling import Pooling
@@ -36,9 +37,10 @@ class FactorizationMachine:
 
     def __init__(self, plan: NetworkPlan, fields: int, outputs: int) -> None:
         self._outputs, self._ones = outputs, np.ones((plan.width, 1), np.float32)
-        self._pairs = Pairs(plan.width, min(fields, MOST_FIELDS) if plan.hidden else 0)
-        self._layers = Layers(self._pairs.inputs, plan.hidden, outputs) if plan.hidden else None
-        self.kernels = [*self._pairs.kernels, *(Layers.kernels if plan.hidden else ())]
+        self._pairs, self._fields = Pairs(plan.width), min(fields, MOST_FIELDS) if plan.hidden else 0
+        self._layers = Layers(self._fields * plan.width, plan.hidden, outputs) if plan.hidden else None
+        self._by_id = FieldLayer(plan.width, self._fields, plan.hidden[0]) if plan.hidden else None
+        self.kernels = [*self._pairs.kernels, *((*Layers.kernels, *self._by_id.kernels) if self._by_id else ())]
 
     def first_weights(self, rng: "np.random.Generator") -> dict[str, Floats]:
         weights = self._layers.first_weights(rng) if self._layers else {}
@@ -47,19 +49,28 @@ class FactorizationMachine:
         return weights
 
     def forward(self, weights: Arrays, batch: Batch, scratch: Scratch, scores: Floats) -> Backward:
-        pairs, inputs = self._pairs.forward(weights[EMBEDDINGS], batch, scratch)
+        vectors, by_id = weights[EMBEDDINGS], self._by_id
+        ids = by_id.arrange(vectors, batch, scratch) if by_id else None
+        pairs, inputs = self._pairs.forward(vectors, batch, 0 if ids else self._fields, scratch)
         mixture = weights.get(PAIRS, self._ones)
         scores += pairs @ mixture
         if self._layers:
-            values = self._layers.forward(weights, inputs, scratch)
+            rest = {name: array for name, array in weights.items() if not (ids and name == FIRST)}
+            first = by_id.forward(ids, weights[FIRST], scratch) if by_id and ids else inputs
+            values = self._layers.forward(rest, first, scratch)
             scores += values[-1]
 
         def backward(slopes: Floats, gradients: Arrays) -> None:
             if PAIRS in weights:
                 np.matmul(pairs.T, slopes, out=gradients[PAIRS])
-            of_inputs = self._layers.backward(weights, values, slopes, scratch, gradients) if self._layers else inputs
+            of_first = self._layers.backward(rest, values, slopes, scratch, gradients) if self._layers else inputs
+            if by_id and ids:
+                of_ids = by_id.backward(ids, weights[FIRST], of_first, scratch, gradients[FIRST])
+                of_ids.take(ids.places, 0, gradients[EMBEDDINGS], "clip")  # the default mode copies twice
+            else:
+                gradients[EMBEDDINGS].view(np.uint8).fill(0)
             of_pairs = slopes_of_inputs(slopes, mixture, pairs)
-            self._pairs.backward(weights[EMBEDDINGS], of_pairs, of_inputs, batch, scratch, gradients[EMBEDDINGS])
+            self._pairs.backward(vectors, of_pairs, inputs if ids else of_first, batch, scratch, gradients[EMBEDDINGS])
 
         return backward
 

@@ -16,9 +16,7 @@ from shmps.models.scratch import Floats, Scratch
 
 FEATURES_AHEAD = 48
 
-# What `specialize` replaces.
-WIDTH = 16
-BY_FIELD = False
+WIDTH = 16  # what `specialize` replaces
 
 
 @helper
@@ -37,17 +35,16 @@ def _coming(index: U32, feature: int) -> int:
 def multiply_pairs(
     vectors: F32x2, offsets: U32, index: U32, values: F32, fields: U16, sums: F32x2, pairs: F32x2, inputs: F32x2
 ) -> None:
-    """Fills `sums` and `pairs`, which have a vector for each row, and with BY_FIELD `inputs`."""
+    """Fills `sums` and `pairs`, which have a vector for each row, and `inputs`, which may have no columns."""
     for row in range(len(sums)):
         total, squares = zeros(WIDTH), zeros(WIDTH)
-        if BY_FIELD:
-            for column in range(inputs.shape[1]):
-                inputs[row, column] = 0
+        for column in range(inputs.shape[1]):
+            inputs[row, column] = 0
         for feature in range(offsets[row], offsets[row + 1]):
             prefetch(address(vectors) + _coming(index, feature))
             term = value_of(values, feature) * load(address(vectors) + place_of(index, feature), total)
             total, squares = total + term, fused(term, term, squares)
-            if BY_FIELD:
+            if inputs.shape[1]:
                 target = _field_of(inputs, row, fields, feature)
                 store(target, load(target, term) + term)
         store(address(sums) + 4 * WIDTH * row, total)
@@ -75,32 +72,28 @@ def pairs_gradient(
             prefetch(address(vectors) + coming)
             prefetch(address(gradient) + coming)
             change = fused(own, value * load(address(vectors) + place, slope), shared)
-            if BY_FIELD:
+            if input_slopes.shape[1]:
                 change += load(_field_of(input_slopes, row, fields, feature), slope)
             store(address(gradient) + place, fused(value, change, load(address(gradient) + place, slope)))
 
 
 class Pairs:
-    """With `fields` of 0 there are no inputs for layers."""
-
-    def __init__(self, width: int, fields: int) -> None:
-        self.width, self.inputs = width, fields * width
-        self._multiply = multiply_pairs.specialize(WIDTH=width, BY_FIELD=fields > 0)
-        self._gradient = pairs_gradient.specialize(WIDTH=width, BY_FIELD=fields > 0)
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self._multiply, self._gradient = multiply_pairs.specialize(WIDTH=width), pairs_gradient.specialize(WIDTH=width)
         self.kernels: list[Kernel[Any, Any]] = [self._multiply, self._gradient]
 
-    def forward(self, vectors: Floats, batch: Batch, scratch: Scratch) -> tuple[Floats, Floats]:
-        """Each row's pairs, factor by factor, and its inputs."""
+    def forward(self, vectors: Floats, batch: Batch, fields: int, scratch: Scratch) -> tuple[Floats, Floats]:
+        """Each row's pairs, factor by factor, and its inputs for layers, if there are any `fields`."""
         sums, pairs = (scratch.array(name, batch.rows, self.width) for name in ("sums", "pairs"))
-        inputs = scratch.array("inputs", batch.rows, self.inputs)
+        inputs = scratch.array("inputs", batch.rows, fields * self.width)
         self._multiply(vectors, batch.offsets, batch.index, batch.values, batch.fields, sums, pairs, inputs)
         return pairs, inputs
 
     def backward(
         self, vectors: Floats, slopes: Floats, input_slopes: Floats, batch: Batch, scratch: Scratch, gradient: Floats
     ) -> None:
-        """Fills `gradient`."""
+        """Adds to `gradient`."""
         sums = scratch.array("sums", batch.rows, self.width)
-        gradient.view(np.uint8).fill(0)
         features = batch.offsets, batch.index, batch.values, batch.fields
         self._gradient(vectors, *features, sums, slopes, input_slopes, gradient)

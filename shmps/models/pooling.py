@@ -26,18 +26,19 @@ def place_of(index: U32, feature: int) -> int:
 
 
 @kernel
-def sum_vectors(vectors: F32x2, offsets: U32, index: U32, values: F32, sums: F32x2) -> None:
+def sum_vectors(vectors: F32x2, offsets: U32, index: U32, values: F32, sums: F32x2, first: int) -> None:
+    """Fills WIDTH columns of `sums`, from `first` on."""
     for row in range(len(sums)):
         total = zeros(WIDTH)
         for feature in range(offsets[row], offsets[row + 1]):
             total = fused(value_of(values, feature), load(address(vectors) + place_of(index, feature), total), total)
-        store(address(sums) + 4 * WIDTH * row, total)
+        store(address(sums) + 4 * (sums.shape[1] * row + first), total)
 
 
 @kernel
-def spread_slopes(slopes: F32x2, offsets: U32, index: U32, values: F32, gradient: F32x2) -> None:
+def spread_slopes(slopes: F32x2, first: int, offsets: U32, index: U32, values: F32, gradient: F32x2) -> None:
     for row in range(len(slopes)):
-        slope = load(address(slopes) + 4 * WIDTH * row, zeros(WIDTH))
+        slope = load(address(slopes) + 4 * (slopes.shape[1] * row + first), zeros(WIDTH))
         for feature in range(offsets[row], offsets[row + 1]):
             target = address(gradient) + place_of(index, feature)
             store(target, fused(value_of(values, feature), slope, load(target, slope)))
@@ -53,7 +54,7 @@ def fill_matrix(offsets: U32, index: U32, values: F32, matrix: F32x2) -> None:
 class Pooling:
     def __init__(self, width: int) -> None:
         self.width = width
-        self._sum, self._spread = (each.specialize(WIDTH=width) for each in (sum_vectors, spread_slopes))
+        self._sum, self._spread = sum_vectors.specialize(WIDTH=width), spread_slopes.specialize(WIDTH=width)
         self.kernels: list[Kernel[Any, Any]] = [self._sum, self._spread, *[fill_matrix] * (width >= LEAST_DENSE_WIDTH)]
 
     def forward(self, vectors: Floats, batch: Batch, scratch: Scratch, sums: Floats) -> None:
@@ -62,7 +63,7 @@ class Pooling:
             fill_matrix(batch.offsets, batch.index, batch.values, matrix)
             np.matmul(matrix, vectors, out=sums)
         else:
-            self._sum(vectors, batch.offsets, batch.index, batch.values, sums)
+            self._sum(vectors, batch.offsets, batch.index, batch.values, sums, 0)
 
     def backward(self, slopes: Floats, batch: Batch, scratch: Scratch, gradient: Floats) -> None:
         """Fills `gradient`."""
@@ -70,7 +71,7 @@ class Pooling:
             np.matmul(scratch.array("batch", batch.rows, len(batch.ids)).T, slopes, out=gradient)
         else:
             gradient.fill(0)
-            self._spread(slopes, batch.offsets, batch.index, batch.values, gradient)
+            self._spread(slopes, 0, batch.offsets, batch.index, batch.values, gradient)
 
     def _is_dense(self, batch: Batch) -> bool:
         return self.width >= LEAST_DENSE_WIDTH and len(batch.index) > LEAST_DENSITY * batch.rows * len(batch.ids)

@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from shmps.data.batch import Batch
 from shmps.data.schema import VERSION, Column, Label, Schema
 from shmps.data.settings import DataSettings
+from shmps.models.fields import FieldLayer
 from shmps.models.model import Model
 from shmps.models.objective import Objective
 from shmps.models.plan import choose_plan
@@ -76,10 +77,26 @@ def reference_loss(name, task, weights, batch):
 @pytest.mark.parametrize("name", SHAPES)
 def test_the_loss_and_its_gradients_match_the_reference(name, task, distinct, plain):
     rng = np.random.default_rng(0)
+    check_gradients(name, SHAPES[name], task, make_batch(rng, task, distinct, plain), rng)
+
+
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize(("factors", "fields_of_ids"), [(16, [0] * 17 + [1] * 8 + [2] * 3), (24, [2, 0, 2, 2, 0])])
+def test_deepfm_matches_it_too_where_each_id_is_multiplied_once(factors, fields_of_ids, plain):
+    rng = np.random.default_rng(0)
+    mixed = make_batch(rng, "binary", len(fields_of_ids), plain)
+    batch = mixed._replace(fields=np.array(fields_of_ids, np.uint16)[mixed.index])
+    layer, vectors = FieldLayer(factors, FIELDS, 64), np.zeros((len(batch.ids), factors), np.float32)
+    assert layer.arrange(vectors, batch, Scratch()) and not layer.arrange(vectors, mixed, Scratch())
+    for each in (batch, mixed):
+        check_gradients("deepfm", {"factors": factors, "hidden": ("64", "5")}, "binary", each, rng)
+
+
+def check_gradients(name, shape, task, batch, rng):
+    distinct = len(batch.ids)
     columns = tuple(Column(f"c{number}", "category") for number in range(FIELDS))
-    plan = choose_plan(TrainingSettings(model=name, **SHAPES[name]), rows=ROWS, width=4, workers=1, from_scratch=True)
+    plan = choose_plan(TrainingSettings(model=name, **shape), rows=ROWS, width=4, workers=1, from_scratch=True)
     model = Model(name, Schema(VERSION, LABELS[task], columns, (), DataSettings()), plan)
-    batch = make_batch(rng, task, distinct, plain)
     shapes = {table: first.shape for table, first in model.first_dense_weights().items()}
     shapes |= {table: (distinct + (table == "weights"), spec.dim) for table, spec in model.keyed_tables().items()}
     weights = {table: rng.normal(0, 0.3, shape).astype(np.float32) for table, shape in shapes.items()}
