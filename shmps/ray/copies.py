@@ -12,7 +12,7 @@ from shmps.linux import sparse_memory
 from shmps.memory import Arena
 from shmps.optimizers import FTRL, Sum
 from shmps.ray import geo
-from shmps.ray.worker_main import Set
+from shmps.ray.news import Set
 from shmps.structs import address_of
 from shmps.tables.apply import boundary
 from shmps.tables.handles import Handles, raise_now

@@ -17,7 +17,7 @@ import numpy as np
 from shmps.errors import InputError
 from shmps.memory import Arena
 from shmps.ray.copies import Base, Layout, Parcel, Reply, Shard
-from shmps.ray.worker_main import Set, Shrink, Touched
+from shmps.ray.news import Set, Shrink, Touched
 from shmps.runtime.events import Pause
 from shmps.settings import JobSettings
 from shmps.tables.handles import Handles, raise_now

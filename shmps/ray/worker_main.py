@@ -1,13 +1,13 @@
 """A worker on one of several hosts: it notes which rows it touches, and its barriers span all hosts."""
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from shmps.kernels import I64, kernel, pointer
-from shmps.memory import Span
+from shmps.ray.news import Set, Shrink, Touched
 from shmps.runtime.child import Link
 from shmps.runtime.plan import Plan
 from shmps.runtime.ports import SparsePort
@@ -19,23 +19,6 @@ from shmps.tables.specs import as_float32
 from shmps.tables.storage import as_ids
 
 _REMEMBERED = 1 << 17
-
-
-class Touched(NamedTuple):
-    table: str
-    ids: Span  # in the requests' arena, for the launcher to free. Some come twice
-
-
-class Set(NamedTuple):
-    table: str
-    ids: Any
-    values: Any
-    time: int
-
-
-class Shrink(NamedTuple):
-    table: str
-    cutoff: int  # the table's update count, up to which a row's last push is too old
 
 
 @kernel
