@@ -93,12 +93,15 @@ def clear_bytes(_: Any, target: Any, count: Any) -> Any:
     return on_words(types.none, (target, count), lambda b, at, n: cgutils.memset(b, to_pointer(b, at), n, 0))
 
 
-@intrinsic
-def prefetch(_: Any, start: Any) -> Any:
+def _prefetching(locality: int) -> Any:
     def emit(builder: Any, start: Any) -> None:
-        call_named(builder, "llvm.prefetch.p0", ir.VoidType(), to_pointer(builder, start), INT(0), INT(3), INT(1))
+        hints = INT(0), INT(locality), INT(1)
+        call_named(builder, "llvm.prefetch.p0", ir.VoidType(), to_pointer(builder, start), *hints)
 
-    return on_words(types.none, (start,), emit)
+    return intrinsic(lambda _, start: on_words(types.none, (start,), emit))
+
+
+prefetch, prefetch_far = _prefetching(3), _prefetching(2)
 
 
 def splat(builder: Any, value: Any, width: int) -> Any:

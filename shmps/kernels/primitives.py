@@ -49,6 +49,10 @@ def prefetch(address: Any) -> None:
     """Starts loading a cache line. Any address is safe."""
 
 
+def prefetch_far(address: Any) -> None:
+    """Only into the second cache, which leaves the first one's few buffers to streaming stores."""
+
+
 def match_bytes(address: Any, byte: Any) -> Any:
     """A uint64 whose bit i is set where byte i of the 64 at `address` equals `byte`."""
 

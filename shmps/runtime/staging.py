@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shmps.kernels import Struct, helper, kernel, pointer, prefetch
-from shmps.kernels.primitives import fence
+from shmps.kernels.primitives import fence, prefetch_far
 from shmps.kernels.vectors import Vector, load, peak, store, stream, widest, zeros
 from shmps.optimizers.rules import GRADIENT_LIMIT, LANES, RUN_AHEAD
 from shmps.runtime.session import Context, reservoir_of, table_at
@@ -84,7 +84,7 @@ def _take(buffer: int, source: int, size: int, action: int) -> bool:
     largest, rest, at = zeros(LANES), zeros(1), 0
     if action == _STREAM:
         while at + 64 <= size:
-            prefetch(source + at + RUN_AHEAD)
+            prefetch_far(source + at + RUN_AHEAD)
             values = load(source + at, largest)
             stream(buffer + at, values)
             largest, at = widest(largest, values), at + 64

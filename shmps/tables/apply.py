@@ -9,8 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from shmps.kernels import helper, kernel, pointer, prefetch
-from shmps.kernels.primitives import address, atomic_load, call, clear_bytes, copy_bytes, fence, field, local
+from shmps.kernels import helper, kernel, pointer
+from shmps.kernels.primitives import (
+    address,
+    atomic_load,
+    call,
+    clear_bytes,
+    copy_bytes,
+    fence,
+    field,
+    local,
+    prefetch_far,
+)
 from shmps.kernels.vectors import load, stream, zeros
 from shmps.optimizers.rules import LANES, RUN_AHEAD, Hyper, Item
 from shmps.tables.index import BLOCK_BITS, FIND, TRAIN, first_values, row_of
@@ -83,7 +93,7 @@ def read_dense(table: Table, shard: int, target: int) -> None:
         copy_bytes(target + first, table.data + first, aligned - first)
         first = aligned
         while first + 64 <= end:
-            prefetch(table.data + first + RUN_AHEAD)
+            prefetch_far(table.data + first + RUN_AHEAD)
             stream(target + first, load(table.data + first, zeros(LANES)))
             first += 64
         fence()
