@@ -52,7 +52,7 @@ class _Read(torch.autograd.Function):
 
 
 class LiveRows:
-    """While gradients wait, the weight has an empty one. `zero_grad` removes that, and so discards them."""
+    """While gradients wait, the weight has an empty one. `zero_grad` removes or zeroes that, and so discards them."""
 
     def __init__(self, worker: "Worker", name: str, weight: torch.Tensor, keyed: bool) -> None:
         self._worker, self._name, self._weight, self._keyed = worker, name, weight, keyed
@@ -86,9 +86,15 @@ class LiveRows:
             self._waiting.clear()
             layout = torch.strided if self._keyed else torch.sparse_coo
             self._weight.grad = torch.zeros(self._weight.shape, layout=layout)
+            vars(self._weight.grad)["zero_"] = self._zero
         if lookup.learns is not None:
             lookup, gradient = Lookup(lookup.ids[lookup.learns]), gradient[lookup.learns]
         self._waiting.append((lookup, gradient))
+
+    def _zero(self) -> torch.Tensor:
+        assert self._weight.grad is not None
+        self._waiting.clear()
+        return torch.Tensor.zero_(self._weight.grad)
 
     def take(self) -> tuple[Lookup, Any] | None:
         """All of the step's gradients as one push."""

@@ -130,11 +130,13 @@ class Lookups(nn.Module):
         return self.head(rows + bags + self.sums(ids, per_sample_weights=x) * self.sums(ids[:, :2])).sum(1)
 
 
-def test_embeddings_match_torch_in_the_job_and_after_loading(tmp_path):
+@pytest.mark.parametrize("set_to_none", [True, False])
+def test_embeddings_match_torch_in_the_job_and_after_loading(tmp_path, set_to_none):
     def train(worker, models):
         optimizer = shmps.torch.attach(models, worker)
-        models.keyed(torch.ones(1, 6), 0).sum().backward()
-        models.zero_grad()
+        for model in models.values():
+            model(torch.ones(1, 6), 0).sum().backward()
+        models.zero_grad(set_to_none)
         run(models, optimizer.batches(loader()), optimizer.step)
         before = worker.size("keyed.rows.weight").rows
         models.keyed.eval().rows(torch.tensor([77, 78])).sum().backward()
