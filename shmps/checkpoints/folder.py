@@ -127,6 +127,9 @@ class RunFolder:
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
         with self._writing():
+            nearest = next(path for path in (self.root, *self.root.parents) if path.exists())
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+                raise RunFolderError(f"cannot write to {self.path}: {nearest} is no writable folder")
             is_run = self._marker.exists()
             occupied = self.root.exists() and any(path.name != "run.json.partial" for path in self.root.iterdir())
         if is_run:
