@@ -110,3 +110,8 @@ def _checked(address: int) -> int:
     if address == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return address
+
+
+def path_for_others(descriptor: int) -> str:
+    """By which the user's other processes can open a file that has no name."""
+    return f"/proc/{os.getpid()}/fd/{descriptor}"

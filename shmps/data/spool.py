@@ -14,6 +14,7 @@ from typing import IO
 from shmps.data.files import Source, Text
 from shmps.data.settings import DataSettings
 from shmps.errors import InputError
+from shmps.linux import path_for_others
 
 _GZIP = b"\x1f\x8b"
 _PARQUET = b"PAR1"
@@ -94,4 +95,4 @@ def _is_parquet(text: Text, settings: DataSettings) -> bool:
 
 def _written(text: Text, target: IO[bytes], base: int) -> Text:
     target.flush()
-    return Text(text.name, f"/proc/{os.getpid()}/fd/{target.fileno()}", base, target.tell() - base)
+    return Text(text.name, path_for_others(target.fileno()), base, target.tell() - base)

@@ -24,6 +24,7 @@ from shmps.optimizers.settings import Rate
 from shmps.runtime.budget import table_bytes
 from shmps.runtime.events import Notice
 from shmps.runtime.job import print_notice
+from shmps.runtime.journal import log_search
 from shmps.runtime.origin import Origin, identify
 from shmps.settings import JobSettings
 from shmps.snapshots.recovery import Cut
@@ -31,6 +32,7 @@ from shmps.tables.handles import kernels_for
 from shmps.tables.local import LocalTables, update_alone
 
 _KIND = "ask and tell"
+_WHOLE = ("generation", *COUNTS)
 
 
 class Sample(NamedTuple):
@@ -95,7 +97,7 @@ class Evolution:
         if self._folder and self._folder.root.resolve() == run.root.resolve():
             return
         with self._turn(), run.claimed("none", resume=False, overwrite=overwrite), _locked(run):
-            self._write(run)
+            self._write(run, logged=0)
             self._folder = run
 
     def ask(self, count: int | None = None) -> list[Sample]:
@@ -163,7 +165,7 @@ class Evolution:
     @property
     def history(self) -> list[dict[str, float]]:
         with self._turn() as strategy:
-            return strategy.history.entries(("generation", *COUNTS))
+            return strategy.history.entries(_WHOLE)
 
     def _pending_key(self, sample: Any) -> int:
         key, strategy = sample.key if isinstance(sample, Sample) else sample, self._strategy
@@ -186,9 +188,10 @@ class Evolution:
                 self._load()
             if changes:
                 self._stamp = None  # if the change is not written, the next turn forgets it
+            version = self._strategy.version
             yield self._strategy
             if changes:
-                self._write(self._folder)
+                self._write(self._folder, logged=version)
 
     def _load(self) -> None:
         origin = Origin(self._specs, self._job, self._identity, lambda text: print_notice(Notice(text)))
@@ -203,11 +206,14 @@ class Evolution:
         self._strategy = Strategy(self._problem, self._tables, self._noise, self._job.keep - 1, saved)
         self._stamp = self._folder and _stamp_of(self._folder)
 
-    def _write(self, run: RunFolder) -> None:
+    def _write(self, run: RunFolder, logged: int) -> None:
+        """The folder's log has the generations up to `logged`."""
         version, self._id = self._strategy.version, self._id or os.urandom(8).hex()
         cut = Cut(run.next_number(), version, None, [version], [plain.dumps(self._strategy.saved() | {"id": self._id})])
         run.save(cut, self._tables.image.arena, None, self._identity, keep=1)
         self._stamp = _stamp_of(run)
+        if version > logged:
+            log_search(run, self._strategy.history.entries(_WHOLE)[logged - version :])
 
 
 def _stamp_of(run: RunFolder) -> Any:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
@@ -28,6 +28,18 @@ def kind_of(about: Any) -> str:
     return (
         str(keys["model"]) if "model_version" in keys else next(iter(keys.keys() & {"evolve", "federate"}), "function")
     )
+
+
+def _line(event: str, **facts: Any) -> bytes:
+    return msgspec.json.encode({"event": event, "time": round(time.time(), 3), **facts})
+
+
+def log_search(folder: RunFolder, entries: Sequence[Mapping[str, float]]) -> None:
+    """For ask and tell, where no job runs. The caller holds the folder's lock."""
+    with suppress(OSError), open(folder.log, "ab") as file:
+        lines = [] if file.tell() else [_line("start", kind="evolve", workers=0, mode="async", step=0)]
+        lines += [_line("log", rank=0, step=entry["generation"], values=entry) for entry in entries]
+        file.write(b"".join(line + b"\n" for line in lines))
 
 
 class Journal:
@@ -86,7 +98,7 @@ class Journal:
     def write(self, event: str, **facts: Any) -> None:
         if self._file or not self._segments:
             with suppress(UnicodeError):
-                self._lines.append(msgspec.json.encode({"event": event, "time": round(time.time(), 3), **facts}))
+                self._lines.append(_line(event, **facts))
 
     def keep_time(
         self, sample: Callable[[], dict[str, Any]], pids: Callable[[], Mapping[str, int]], now: float

@@ -85,6 +85,8 @@ def _headline(log: Log, manifest: dict[str, Any], running: bool) -> list[str]:
     model = [f"the model is of step {manifest['step']:,}" if manifest else "no checkpoint"]
     if not log.facts:
         return [*model, "this run has no metrics log"]
+    if not log.facts["workers"]:
+        return ["by ask and tell", *model]
     outcome = "running" if running else log.outcome or "killed"
     return [workers_of(log.facts), f"{outcome} after {duration(log.clock)}", *model]
 

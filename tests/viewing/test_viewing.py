@@ -99,7 +99,12 @@ def test_the_manual_runs_and_its_jobs_have_reports(tmp_path):
     np.testing.assert_allclose(names["result"].weights["w"], np.arange(5), atol=1e-3)
     shmps.federate(names["train"], {"w": np.zeros(5)}, clients=4, workers=1, out=tmp_path / "federated")
     assert "Reward" in Page(tmp_path / "evolved").texts and "loss" in Page(tmp_path / "federated").texts
-    assert any("no metrics log" in each for each in Page(tmp_path / "search").texts)
+    (search := shmps.Evolution.open(tmp_path / "search")).tell(search.ask(), range(8))
+    search.save(tmp_path / "copy")
+    for run in (tmp_path / "search", tmp_path / "copy"):
+        assert [line["values"] for line in events(run)[1:]] == search.history and "Reward" in Page(run).texts
+    (tmp_path / "copy/metrics.jsonl").unlink()  # as in a folder of the first release
+    assert any("no metrics log" in each for each in Page(tmp_path / "copy").texts)
 
 
 def test_a_dry_run_starts_nothing_and_says_whether_the_job_fits(tmp_path):
@@ -109,6 +114,8 @@ def test_a_dry_run_starts_nothing_and_says_whether_the_job_fits(tmp_path):
         done = command("launch", tmp_path / "job.toml", "--dry-run", "--workers", 3, "--out", tmp_path / "run")
         assert (done.returncode, done.stdout.splitlines()[-1]) == (status, verdict)
         assert status or (re.search(r"tables +60 MB\n +gradients +60 MB", done.stdout) and "3 worker(s)" in done.stdout)
+    done = command("launch", tmp_path / "job.toml", "--dry-run", "--out", tmp_path / "job.py/runs/first")
+    assert done.returncode and "cannot write to" in done.stderr
     assert sorted(path.name for path in tmp_path.iterdir()) == ["job.py", "job.toml"]
 
 
