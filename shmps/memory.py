@@ -57,6 +57,8 @@ def round_up(size: int, step: int) -> int:
 
 
 def shown_bytes(size: int) -> str:
+    if size < 1000:
+        return f"{size} bytes"
     return f"{size / 1e9:.2f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 2e6 else f"{size / 1e3:,.0f} kB"
 
 

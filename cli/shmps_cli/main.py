@@ -203,7 +203,7 @@ def clean(runs: tuple[str, ...]) -> None:
 
     lines = [f"freed {shown_bytes(size)} of shared memory from job {job}" for job, size in sweep().items()]
     lines += [
-        f"removed the unfinished checkpoint {number} of {run}" for run in runs for number in RunFolder(run).clean()
+        f"removed what was left of checkpoint {number} of {run}" for run in runs for number in RunFolder(run).clean()
     ]
     click.echo("\n".join(lines) or "there was nothing to remove")
 

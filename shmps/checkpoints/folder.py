@@ -22,6 +22,7 @@ from shmps.tables.image import Image
 
 _OUR_FOLDERS = re.compile(r"checkpoint-([0-9]{8})(\.partial)?")
 _OUR_FILES = re.compile(r"manifest\.json|(weights|state|worker-\d+)\.safetensors")
+_LAST_LINE, _LAST_LINE_BYTES = re.compile(rb'{"event":"end",[^\n]*"outcome":"(\w+)"}\s*\Z'), 256
 
 
 def _is_all_ours(folder: Path) -> bool:
@@ -37,7 +38,8 @@ class RunFolder:
     def marker(self) -> dict[str, Any]:
         """`job` names the last job's shared memory. Checkpoints below `first` are of a run that it overwrites."""
         if not os.path.exists(self._marker):
-            raise RunFolderError(f"{self.path} is not a run folder: it has no run.json")
+            lack = "it has no run.json" if self.root.exists() else "it does not exist"
+            raise RunFolderError(f"{self.path} is not a run folder: {lack}")
         return read_document(self._marker)
 
     def live_job(self) -> Segments | None:
@@ -47,6 +49,16 @@ class RunFolder:
         with suppress(PermissionError):
             if marker["inode"] == self.root.stat().st_ino and segments.is_alive():
                 return segments
+        return None
+
+    def outcome(self) -> str | None:
+        """How the last job ended, by the last line of its log. None if there is no log."""
+        if self.live_job():
+            return "running"
+        with suppress(OSError), open(self.log, "rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - _LAST_LINE_BYTES, 0))
+            ended = _LAST_LINE.search(log.read())
+            return ended[1].decode() if ended else "killed"
         return None
 
     def numbers(self, partial: bool = False) -> list[int]:

@@ -17,6 +17,7 @@ def inspect(run_dir: str | os.PathLike[str]) -> dict[str, Any]:
     report: dict[str, Any] = {
         "format": folder.marker()["format"],
         "running": live is not None,
+        "outcome": folder.outcome(),
         "snapshots": [{"iteration": each, "bytes": size} for each, size in (store.held(live) if live else {}).items()],
         "checkpoints": [each for each in checkpoints if each["number"] in folder.numbers()],  # unless pruned meanwhile
     }
@@ -50,6 +51,7 @@ def _checkpoint(folder: RunFolder, number: int) -> dict[str, Any]:
 
 def as_text(report: dict[str, Any]) -> str:
     lines = [f"format {report['format']}, {'running' if report['running'] else 'not running'}"]
+    lines[0] += f" ({report['outcome']})" * bool(report["outcome"] and not report["running"])
     if job := report["job"]:
         lines[0] += f", {job['workers']} {job['mode']} worker{'s' * (job['workers'] > 1)}, seed {job['seed']}"
     for name, table in report["tables"].items():

@@ -29,6 +29,12 @@ class Earlier(NamedTuple):
         }
         return Earlier(run, about, updates, EMBEDDINGS in tables and tables[EMBEDDINGS]["rows"] > 0)
 
+    @staticmethod
+    def recall(run: str) -> "Earlier":
+        """What this run itself remembers of the one that it started from."""
+        about = About.from_json(RunFolder(run).model().manifest["job"]["about"], run)
+        return Earlier(run, about, about.earlier_updates, not about.plan.linear_first)
+
     def complete(self, training: TrainingSettings) -> TrainingSettings:
         """The model and its shape cannot change."""
         model, network = self.about.model, self.about.plan.network

@@ -72,7 +72,11 @@ def train_model(
 
 def settle(training: TrainingSettings, job: JobSettings) -> tuple[TrainingSettings, Earlier | None]:
     """The settings, with what they leave to the run that this one starts from; and that run."""
-    earlier = Earlier.read(str(job.start_from)) if job.start_from else None
+    earlier = None
+    if job.start_from:
+        resumes = job.resume and job.out and RunFolder(job.out).numbers()
+        deleted = resumes and not os.path.exists(job.start_from)
+        earlier = Earlier.recall(str(job.out)) if deleted else Earlier.read(str(job.start_from))
     training = earlier.complete(training) if earlier else training
     training.check_model()
     return training, earlier

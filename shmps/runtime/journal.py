@@ -39,7 +39,7 @@ def log_search(folder: RunFolder, entries: Sequence[Mapping[str, float]]) -> Non
     with suppress(OSError), open(folder.log, "ab") as file:
         lines = [] if file.tell() else [_line("start", kind="evolve", workers=0, mode="async", step=0)]
         lines += [_line("log", rank=0, step=entry["generation"], values=entry) for entry in entries]
-        file.write(b"".join(line + b"\n" for line in lines))
+        file.write(b"\n".join([*lines, _line("end", outcome="saved"), b""]))
 
 
 class Journal:

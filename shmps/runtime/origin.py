@@ -84,6 +84,11 @@ class Origin:
         elif self._earlier:
             self.saved = self._earlier.model()
             _check_reusable(self.saved, self._specs, self._say)
+            if (outcome := self._earlier.outcome()) in ("killed", "stopped", "failed", "running"):
+                step = self.saved.manifest["step"]
+                self._say(
+                    f"{self._earlier.path} has not finished ({outcome}), so this run starts from its step {step:,}"
+                )
 
     def rehearse(self, folder: RunFolder | None) -> None:
         """As `find`, with the checks of a launch, for a folder that no job has claimed."""

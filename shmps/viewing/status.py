@@ -26,9 +26,8 @@ def gather(run: str | None) -> list[dict[str, Any]]:
             if segments.is_alive():
                 jobs.append(json.loads(segments.path(STATUS).read_bytes()))
     if folder and not jobs:
-        return [
-            {"out": str(folder.root), "running": bool(folder.live_job()), "checkpoint": _checkpoint(str(folder.root))}
-        ]
+        out, outcome = str(folder.root), folder.outcome()
+        return [{"out": out, "running": outcome == "running", "outcome": outcome, "checkpoint": _checkpoint(out)}]
     processes = [_watch(job.pop("pids")) for job in jobs]
     time.sleep(_CPU_SECONDS * bool(jobs))
     return [_summary(job) | {"processes": _measure(each)} for job, each in zip(jobs, processes, strict=True)]
@@ -80,7 +79,8 @@ def _lines(job: dict[str, Any]) -> list[str]:
     )
     title, facts = printable(job["out"] or f"job {job['job']}"), {"checkpoint": saved or "none"}
     if "processes" not in job:
-        return [f"{title}: {'starting' if job['running'] else 'not running'}", *columns(list(facts.items()))]
+        state = "starting" if job["running"] else "not running" + f" ({job['outcome']})" * bool(job["outcome"])
+        return [f"{title}: {state}", *columns(list(facts.items()))]
     facts = {
         "steps": f"{job.get('steps', 0):,}, {number(job['steps_a_second'])} a second",
         "staleness": f"{job.get('staleness', 0):,} steps between the first worker and the last",

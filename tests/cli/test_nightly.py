@@ -2,22 +2,24 @@
 
 import io
 import json
+import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import shmps
+from shmps.checkpoints.folder import RunFolder
 from shmps.models.prediction import Predictor
+from tests.recovery.jobs import COMMAND, bits, command, wait_until
 
 CONFIG = Path(__file__).parents[2] / "configs" / "nightly.toml"
 DAYS, ROWS, ACTIVE, DRIFT = 7, 40_000, 1500, 500
 
 
 def run(*args):
-    done = subprocess.run([sys.executable, "-m", "shmps_cli", *map(str, args)], capture_output=True, text=True)
+    done = command(*args)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -70,3 +72,20 @@ def test_embed_gives_the_rows_that_the_model_uses(week, tmp_path):
     assert [(table == vector).all(axis=1).sum() for vector in vectors] == [1, 0, 1, 1]
     assert not vectors[1].any() and (vectors[0] != vectors[2]).any()
     assert (vectors[0] == vectors[3]).all() and (vectors[0] == in_a_log).all()
+
+
+def test_a_killed_night_says_so_and_resumes_without_yesterdays_folder(week, tmp_path):
+    shutil.copytree(week / "run0", yesterday := tmp_path / "yesterday")
+    night = ["launch", CONFIG, "--train", week / "1.csv", "--workers=2", "--resume", "--from"]
+    whole, killed = tmp_path / "whole", tmp_path / "killed"
+    assert "not finished" not in command(*night, yesterday, "--out", whole, "--batch-size=8").stderr
+    arguments = [*night, yesterday, "--out", killed, "--batch-size=8"]
+    with subprocess.Popen([*COMMAND, *arguments, "--checkpoint-every=10"]) as process:
+        wait_until(RunFolder(killed).numbers)
+        process.kill()
+    assert "not running (killed)" in run("inspect", killed)
+    assert "has not finished (killed)" in command(*night, killed, "--out", tmp_path / "next").stderr
+    shutil.rmtree(yesterday)
+    assert "it does not exist" in command(*night, yesterday, "--out", tmp_path / "other").stderr
+    run(*arguments)
+    assert bits(shmps.load(killed)) == bits(shmps.load(whole))

@@ -64,7 +64,7 @@ def test_status_shows_a_live_job_and_its_report_has_the_restart_with_names_as_te
     spent = status["worker_seconds"]
     assert 0.3 < spent["waiting"] / spent["working"] < 3  # one worker sleeps, and the other waits for it
     assert str(run) in text and "worker 1" in text and "\x1b" not in text
-    assert "not running" in command("status", run).stdout
+    assert "not running (finished)" in command("status", run).stdout
     assert [each["step"] for each in events(run) if each["event"] == "restart"] == [50]
     assert events(run)[-2]["steps"] == steps and events(run)[-1]["outcome"] == "finished"
     with open(run / "metrics.jsonl", "a") as log:
@@ -102,7 +102,9 @@ def test_the_manual_runs_and_its_jobs_have_reports(tmp_path):
     (search := shmps.Evolution.open(tmp_path / "search")).tell(search.ask(), range(8))
     search.save(tmp_path / "copy")
     for run in (tmp_path / "search", tmp_path / "copy"):
-        assert [line["values"] for line in events(run)[1:]] == search.history and "Reward" in Page(run).texts
+        assert [line["values"] for line in events(run) if "values" in line] == search.history and "Reward" in Page(
+            run
+        ).texts
     (tmp_path / "copy/metrics.jsonl").unlink()  # as in a folder of the first release
     assert any("no metrics log" in each for each in Page(tmp_path / "copy").texts)
 
@@ -136,7 +138,7 @@ shmps.launch(lambda w: (w.checkpoint(), os.kill(os.getppid(), 9)), {}, out=sys.a
         ):
             (run / "checkpoints" / name).mkdir()
             (run / "checkpoints" / name / file).touch()
-        assert "removed the unfinished checkpoint 8" in command("clean", run).stdout
+        assert "removed what was left of checkpoint 8" in command("clean", run).stdout
         assert not list(SHARED_MEMORY.glob(f"shmps-*-{killed.pid}-*")) and list(run.rglob("notes.txt"))
         assert "in use by another job" in command("clean", tmp_path / "live").stderr
         assert job.snapshot()["w"].tolist() == [0, 0, 0]
