@@ -1,4 +1,5 @@
 PYTHON ?= python3
+REPEATS ?= 3
 BIN := .venv/bin
 
 .PHONY: run test test-torch test-ray soak lint bench scaling clean
@@ -53,7 +54,7 @@ lint: .venv/.torch .venv/.ray
 bench:
 	benchmarks/setup.sh
 	.venv-bench/bin/python -m compileall -q shmps cli
-	.venv-bench/bin/python -m benchmarks --write
+	.venv-bench/bin/python -m benchmarks --write --repeats $(REPEATS)
 
 scaling: .venv/.run
 	$(BIN)/python -m benchmarks.scaling

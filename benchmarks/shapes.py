@@ -66,6 +66,7 @@ def seconds(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> f
 
 def with_commands(shape: str, suffix: str = "csv", files: int = 1, workers: int = 2) -> Figures:
     data = data_folder(shape, suffix, files)
+    compile_for_spare_cpus()
     with fresh_folder() as folder:
         shmps, out = functools.partial(run, SHMPS_CACHE_DIR=str(folder / "cache")), folder / "run"
         flags = ["--workers", str(workers), "--train", data, "--label", "label", "--epochs", "1", "--out", out]
@@ -84,6 +85,14 @@ def from_python(function: str, argument: str) -> Figures:
 def in_new_process(function: str, argument: str, cache: Path) -> Figures:
     command = [sys.executable, "-m", "benchmarks.shapes", function, argument]
     return dict(json.loads(run(command, SHMPS_CACHE_DIR=str(cache))))
+
+
+@functools.cache
+def compile_for_spare_cpus() -> None:
+    """With one worker a server helps, in a kernel of its own."""
+    with tempfile.TemporaryDirectory() as out:
+        flags = ["--workers", "1", "--train", data_folder("plain", "csv", 1), "--label", "label", "--epochs", "1"]
+        run([SHMPS, "launch", *flags, "--out", out], SHMPS_CACHE_DIR=str(KERNEL_CACHE))
 
 
 @functools.cache
