@@ -24,7 +24,13 @@ _FORWARDS: dict[Any, Any] = {nn.Embedding.forward: embed, nn.EmbeddingBag.forwar
 
 def attach(model: nn.Module, worker: "Worker") -> "Attached":
     """Gives the model the tables' weights, now and after each step. Use the result as you would a torch optimizer."""
+    nn.Parameter.data = property(_counted_data, torch.Tensor.data.__set__)  # type: ignore[assignment,attr-defined]
     return Attached(model, worker)
+
+
+def _counted_data(parameter: nn.Parameter) -> torch.Tensor:
+    """torch's own `.data` hides writes from the version counter, which is how `step` finds them."""
+    return parameter.detach() if parameter in ATTACHED else super(nn.Parameter, parameter).data
 
 
 def _tensor_on(array: Any) -> torch.Tensor:

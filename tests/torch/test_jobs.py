@@ -1,3 +1,4 @@
+import copy
 import re
 import subprocess
 import sys
@@ -67,6 +68,20 @@ def test_a_scheduler_that_starts_again_after_a_resume_is_refused(tmp_path):
         shmps.launch(train, tables, args=(model, 6), resume=True, **options)
 
 
+def test_data_may_be_read_and_that_of_a_copy_written():
+    def train(worker, model):
+        optimizer = shmps.torch.attach(model, worker)
+        average = copy.deepcopy(model)
+        loss = (model(x := torch.ones(1, requires_grad=True)) + average(x)).sum()
+        average.weight.data.lerp_(model.weight.data + 2, 0.5)  # autograd would refuse a write that it could see
+        loss.backward()
+        optimizer.step()
+        return (average.weight - model.weight).item()
+
+    tables = shmps.torch.tables(model := nn.Linear(1, 1), shmps.SGD(0.25))
+    assert shmps.launch(train, tables, args=(model,), workers=1).returns == [pytest.approx(1.25)]
+
+
 def test_what_does_not_fit_is_refused_by_name():
     def make(width=3):
         return nn.Sequential(nn.Linear(2, width), nn.Linear(width, 1))
@@ -75,6 +90,11 @@ def test_what_does_not_fit_is_refused_by_name():
         def changed_in_place():
             optimizer = shmps.torch.attach(model := make(), worker)
             nn.init.zeros_(model[1].weight)
+            optimizer.step()
+
+        def changed_through_data():
+            optimizer = shmps.torch.attach(model := make(), worker)
+            model[0].weight.data.clamp_(-0.01, 0.01)
             optimizer.step()
 
         def unfrozen():
@@ -87,6 +107,7 @@ def test_what_does_not_fit_is_refused_by_name():
             *(lambda model=model: shmps.torch.attach(model, worker) for model in models),
             unfrozen,
             changed_in_place,
+            changed_through_data,
         ]:
             with pytest.raises(shmps.InputError) as refusal:
                 attempt()
@@ -104,8 +125,9 @@ def test_what_does_not_fit_is_refused_by_name():
         "'2.weight', which is not in the job's tables",
         "'0.bias' has no optimizer",
         "'1.weight' was changed",
+        "'0.weight' was changed",
     ]
-    assert [text in message for text, message in zip(expected, said, strict=True)] == [True] * 7, said
+    assert [text in message for text, message in zip(expected, said, strict=True)] == [True] * 8, said
     with pytest.raises(shmps.InputError, match="one of shmps's"):
         shmps.torch.tables(model, torch.optim.SGD(model.parameters()))
     with pytest.raises(shmps.InputError, match="'head' matches no parameter"):
