@@ -202,7 +202,7 @@ def test_a_terminal_gets_a_bar_and_an_interrupt_ends_quietly(folder):
 
 def test_an_interrupted_run_resumes_to_the_same_bits(folder):
     write_orders(folder / "long.csv", 20_000)
-    arguments = ["launch", "--train", "long.csv", "--label", "bought", "--workers", "2", "--batch-size", "10", "--out"]
+    arguments = ["launch", "--train", "long.csv", "--label", "bought", "--workers", "2", "--batch-size", "4", "--out"]
     succeed(*arguments, "whole", cwd=folder)
     with subprocess.Popen([*SHMPS, *arguments, "broken"], cwd=folder, stderr=subprocess.PIPE, text=True) as process:
         next(line for line in process.stderr if line.startswith("epoch 2:"))
