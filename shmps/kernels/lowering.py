@@ -93,15 +93,15 @@ def clear_bytes(_: Any, target: Any, count: Any) -> Any:
     return on_words(types.none, (target, count), lambda b, at, n: cgutils.memset(b, to_pointer(b, at), n, 0))
 
 
-def _prefetching(locality: int) -> Any:
+def _prefetching(locality: int, writing: int = 0) -> Any:
     def emit(builder: Any, start: Any) -> None:
-        hints = INT(0), INT(locality), INT(1)
+        hints = INT(writing), INT(locality), INT(1)
         call_named(builder, "llvm.prefetch.p0", ir.VoidType(), to_pointer(builder, start), *hints)
 
     return intrinsic(lambda _, start: on_words(types.none, (start,), emit))
 
 
-prefetch, prefetch_far = _prefetching(3), _prefetching(2)
+prefetch, prefetch_far, prefetch_to_write = _prefetching(3), _prefetching(2), _prefetching(3, writing=1)
 
 
 def splat(builder: Any, value: Any, width: int) -> Any:

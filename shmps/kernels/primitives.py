@@ -53,6 +53,10 @@ def prefetch_far(address: Any) -> None:
     """Only into the second cache, which leaves the first one's few buffers to streaming stores."""
 
 
+def prefetch_to_write(address: Any) -> None:
+    """Also takes the line from the other cores that have read it, for which a store would wait."""
+
+
 def match_bytes(address: Any, byte: Any) -> Any:
     """A uint64 whose bit i is set where byte i of the 64 at `address` equals `byte`."""
 

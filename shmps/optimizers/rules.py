@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shmps.kernels import Struct, helper, kernel, pointer, prefetch
-from shmps.kernels.primitives import local
+from shmps.kernels.primitives import local, prefetch_to_write
 from shmps.kernels.vectors import (
     Vector,
     at_least,
@@ -157,7 +157,7 @@ def _update_lanes(item: Item, at: int, gap: int, row_state: Any, h: Hyper, like:
 
 @helper
 def _prefetch_lanes(item: Item, at: int, gap: int) -> None:
-    prefetch(item.weights + at)
+    prefetch_to_write(item.weights + at)
     if STATES > 0:
         prefetch(item.state + at)
     if STATES > 1:

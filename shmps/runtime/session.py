@@ -23,6 +23,7 @@ TASK_BITS = 16  # a task is a table's number, then this many bits for one of its
 _SPINS_ON_OWN_CPU, _SPINS_ON_SHARED_CPU = 20_000, 10
 _LOCK_SPINS_ON_SHARED_CPU = 1000  # a lock's holder is usually running, and done soon
 _STREAMING_BYTES = 16 << 20  # that one CPU copies for a table in a step
+_CROSSING_BYTES = 3 << 20  # of a table's sync gradients. Beyond this, memory serves them faster than a distant cache
 
 
 class Context(Struct):
@@ -109,9 +110,11 @@ class Session:
         self.context = self._describe(rank, is_server)
         self.address = address_of(self.context)
         locks = self.context.locks
-        for storage in self.image.tables.values():
-            storage.table.locks, locks = locks, locks + Lock.SIZE * storage.table.shard_count
-            storage.table.streams = storage.table.size * -(-plan.workers // plan.cpus) >= _STREAMING_BYTES
+        others = plan.workers - 1 if plan.settings.mode == "sync" else 0
+        for table in (storage.table for storage in self.image.tables.values()):
+            table.locks, locks = locks, locks + Lock.SIZE * table.shard_count
+            table.streams = table.size * -(-plan.workers // plan.cpus) >= _STREAMING_BYTES
+            table.streams_pushes = table.streams or table.size * others >= _CROSSING_BYTES
 
     def has_pending_requests(self) -> bool:
         offset = self.plan.places.reservoirs + 8 * self.context.row_words * self.context.rank

@@ -112,7 +112,8 @@ def stage_pushes(context_at: int, slots: int, count: int, arrays: int) -> int:
             if pending:
                 action, adding = _ADD if second_pass else _CHECK_SUM, True
             else:
-                action = _CHECK if data == buffer else _STREAM if table_at(context, request.table).streams else _COPY
+                streams = table_at(context, request.table).streams_pushes
+                action = _CHECK if data == buffer else _STREAM if streams else _COPY
             if (pending or not second_pass) and not _take(buffer, data, slot.size, action):
                 return CODES * index + NOT_FINITE
     return 0

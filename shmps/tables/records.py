@@ -65,6 +65,7 @@ class Table(Struct):
     gap: int  # bytes from the first piece of state to the second
     size: int  # bytes of a dense table's weights
     streams: int  # copies of it would only flush the cache, so they go around it
+    streams_pushes: int  # the same, or other cores will read most of each gradient
     rowwise: int
     shard_count: int
     locks: int

@@ -286,3 +286,20 @@ def test_memory_levels_off_under_ever_different_batch_sizes(mode):
 
     early, *_, late = shmps.launch(train, {"e": shmps.Sparse(DIM)}, workers=1, mode=mode).returns[0]
     assert np.subtract(late, early).max() < 5e6, (early, late)
+
+
+@pytest.mark.parametrize("size", [800_003, 4_200_003], ids=["pushes", "pulls too"])
+def test_copies_that_go_around_the_cache_are_whole_and_checked(size):
+    def train(worker):
+        gradient, out = np.empty(size + 1, "f4")[1:], np.empty(size + 3, "f4")[3:]  # neither begins a cache line
+        for place in (0, size // 2, size - 1):
+            gradient[:], gradient[place] = 1, np.nan
+            with pytest.raises(shmps.InputError, match="'w'"):
+                worker.push("w", gradient)
+        for step in (1, 2):
+            gradient[:] = np.arange(size) % 1001 * (worker.rank + 1)
+            worker.push("w", gradient)
+            worker.step()
+            assert_array_equal(worker.pull("w", out=out), np.arange(size) % 1001 * 3 * step)
+
+    shmps.launch(train, {"w": shmps.Dense(size, init=0.0, optimizer=shmps.Sum())}, workers=2)
