@@ -93,13 +93,15 @@ def comparisons(quick: bool) -> list[Comparison]:
     # Fewer bits make Vowpal Wabbit faster and more make it more exact: each figure is set against the better one.
     faster, more_exact = (peer(f"Vowpal Wabbit, {bits} bits", "vowpal.one_pass", part, bits) for bits in (22, 24))
     xlearn = peer("xLearn", "xlearn_models.later_epochs", part)
+    later, scikit = Trial("shmps", later_epochs, (part,)), peer("scikit-learn's SGD", "scikit.later_epochs", part)
     memory, small_memory = (Trial(f"shmps, {ROWS[each]:,} rows", peak_memory, (each,)) for each in (part, "small"))
     return [
         Comparison("clicks/one-pass", "rows/s", synchronous, faster, 2, 4),
         Comparison("clicks/one-pass", "log loss", synchronous, more_exact, 1),
         Comparison("clicks/modes", "seconds", synchronous, asynchronous, 1.3),
         Comparison("clicks/modes", "log loss", synchronous, asynchronous),
-        Comparison("clicks/later-epochs", "rows/s", Trial("shmps", later_epochs, (part,)), xlearn, 3),
+        Comparison("clicks/later-epochs", "rows/s", later, xlearn, 3),
+        Comparison("clicks/later-epochs", "rows/s", later, scikit, None, 2),
         Comparison("clicks/memory", "MB", memory, Trial("limit", lambda: {"MB": 1000}), 1),
         *([] if quick else [Comparison("clicks/memory", "MB", memory, small_memory, 1.1, 1)]),
     ]
