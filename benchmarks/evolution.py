@@ -10,6 +10,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from random import SystemRandom
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def sphere(theta: Any, rng: Any) -> float:
 
 
 def uneven_sphere(theta: Any, rng: Any) -> float:
-    time.sleep(1e-3 * 100 ** np.random.random())  # not from `rng`, which would make a pair's times equal
+    time.sleep(1e-3 * 100 ** SystemRandom().random())  # a seeded generator would make a pair's times equal
     return sphere(theta, rng)
 
 

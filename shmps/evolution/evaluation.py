@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from shmps.errors import InputError
 from shmps.evolution.environment import OBSERVATIONS, Environment
@@ -12,6 +13,7 @@ from shmps.evolution.noise import Noise, table_length
 from shmps.evolution.problem import THETA, Problem
 from shmps.runtime.pool.slots import Slots, Task
 from shmps.runtime.pool.streams import Streams
+from shmps.runtime.seeding import seed_globals
 
 if TYPE_CHECKING:
     from shmps.runtime.pool.runner_main import Runner
@@ -49,7 +51,8 @@ def serve(
             runner.send_note(slot, EVICTED)
             return 0.0
         theta = noise.point(model[THETA] if flat else model[THETA].reshape(-1), sigma_at(version), key)
-        rng = start_stream(key >> noise.pair_bit)  # the same luck for both of a pair
+        rng = start_stream(pair := key >> noise.pair_bit)  # the same luck for both of a pair
+        seed_globals(xxh3_64_intdigest(b"%d" % pair, runner.seed))
         more = () if inputs is None else (model.get(OBSERVATIONS), tallies[slot])
         reward = fitness(theta if flat else theta.reshape(shape), rng, *arguments, *more)
         return reward if type(reward) is float else as_reward(reward)

@@ -1,4 +1,5 @@
 import os
+import random
 import signal
 import time
 
@@ -12,7 +13,7 @@ from tests.recovery.jobs import first_time, survive_endings, wait_until
 
 
 def noisy(theta, rng):
-    time.sleep(np.random.random() * 3e-4)
+    time.sleep(os.urandom(1)[0] * 1e-6)
     return -float(np.sum((theta - 1) ** 2)) + rng.normal() + rng.spawn(1)[0].random()
 
 
@@ -34,6 +35,15 @@ def test_sync_has_the_same_bits_on_any_number_of_workers_and_after_a_resume(tmp_
     assert bits(evolve(workers=3, out=tmp_path / "run", resume=True)) == bits(one)
     with pytest.raises(shmps.RunFolderError, match="population has changed from 10 to 12"):
         evolve(out=tmp_path / "run", resume=True, population=12)
+
+
+def test_the_global_generators_follow_the_sample_and_not_the_worker():
+    def careless(theta, rng):
+        return noisy(theta, rng) + np.random.normal() + random.random()
+
+    assert bits(evolve(careless, workers=1)) == bits(evolve(careless, workers=3)) != bits(evolve(workers=1))
+    luck = evolve(lambda theta, rng: np.random.random() + random.random())
+    assert not luck.snapshot["theta"].any() and len({each["reward"] for each in luck.history}) == 12
 
 
 def test_workers_compute_what_ask_and_tell_does_and_set_up_once(tmp_path):
