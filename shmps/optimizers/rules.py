@@ -190,13 +190,21 @@ def rows_ahead(size: int) -> int:
 
 
 @helper
-def prefetch_run(start: int, size: int) -> None:
+def _prefetch_line(at: int, writing: bool) -> None:
+    if writing:
+        prefetch_to_write(at)
+    else:
+        prefetch(at)
+
+
+@helper
+def prefetch_run(start: int, size: int, writing: bool = False) -> None:
     """The hardware follows a longer run by itself."""
     at, last = start, start + min(size, 512) - 1
     while at < last:
-        prefetch(at)
+        _prefetch_line(at, writing)
         at += 64
-    prefetch(last)
+    _prefetch_line(last, writing)
 
 
 @kernel
@@ -208,7 +216,7 @@ def update(items: int, count: int, dim: int, gap: int, stride: int, hyper: int) 
         ahead = index + lead
         if ahead < count:
             coming = Item.nth(items, ahead)
-            prefetch_run(coming.weights, stride)
+            prefetch_run(coming.weights, stride, True)
             if dim > 4:
                 prefetch_run(coming.gradient, 4 * dim)
         if index >= 0 and Item.nth(items, index).weights:

@@ -192,7 +192,7 @@ def scatter(table_at: int, rows: int, inverse_at: int, offsets: int, bags: int, 
         first, end, scale = _bag(offsets, bag, mean)
         for index in range(first, end):
             if size > 16:
-                prefetch_run(rows + size * _position(inverse_at, min(index + _AHEAD, last)), size)
+                prefetch_run(rows + size * _position(inverse_at, min(index + _AHEAD, last)), size, True)
             row, at = rows + size * _position(inverse_at, index), 0
             earlier = row ^ ((row ^ nothing) & -np.int64(inverse[index] & 1))  # no branch: it would mispredict
             while at < whole:
