@@ -122,6 +122,8 @@ def locate(table_at: int, ids: int, count: int, places: int, mode: int, pushes: 
         for index in range(count):
             found[index] = table.data + keys[index] * table.stride
         return
+    if pushes:  # an async push may have been overtaken, and its own number would make busy rows look idle
+        t = max(t, Header.at(table.header).updates)
     index = ready = 0  # up to `ready`, `found` holds where each id's search begins
     while index < count:
         while ready < min(index + _AHEAD, count):

@@ -54,6 +54,19 @@ def test_shrink_drops_idle_rows_and_new_ids_reuse_them_afresh(mode):
     assert weights[-1] == pytest.approx(1 - 118)
 
 
+def test_a_push_that_others_overtook_does_not_make_busy_rows_idle(mode):
+    def train(worker):
+        gradient, ids = np.ones((2000, 1), "f4"), np.arange(2000)
+        for _ in range(1000):
+            worker.push("e", gradient, ids)
+            if worker.rank == 0:
+                worker.shrink("e", idle=worker.count + 1)  # each worker has at most one push under way
+            worker.step()
+
+    snapshot = shmps.launch(train, {"e": shmps.Sparse(1)}, workers=6, mode=mode).snapshot
+    assert (snapshot.lookup("e", range(2000)) == 6000).all()
+
+
 def test_shrinking_and_setting_lose_no_push_of_other_workers(mode):
     def train(worker):
         for step in range(100):
