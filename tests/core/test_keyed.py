@@ -76,6 +76,8 @@ def test_shrinking_and_setting_lose_no_push_of_other_workers(mode):
             if worker.rank == 1:
                 worker.set("e", np.full((1, DIM), step), [-1])
             worker.step()
+            if step == 90:
+                worker.barrier()  # or an async worker could do all its shrinking before the others begin
 
     snapshot = shmps.launch(train, {"e": shmps.Sparse(DIM)}, workers=3, mode=mode).snapshot
     assert (snapshot.lookup("e", range(100)) == 300).all()
