@@ -16,8 +16,10 @@ def later_epochs(part: str) -> Figures:
     starts = np.arange(0, numbers.size + 1, numbers.shape[1], dtype=np.int32)
     rows, seconds = csr_matrix((np.ones(numbers.size, np.float32), numbers.ravel(), starts)), {}
     for epochs in (1, 2, 5):  # the first pays for new memory
-        model = SGDClassifier("log_loss", penalty=None, max_iter=epochs, tol=None, shuffle=False)
+        model = SGDClassifier(
+            "log_loss", penalty=None, learning_rate="constant", eta0=0.01, max_iter=epochs, tol=None, shuffle=False
+        )
         start = time.monotonic()
-        model.set_params(learning_rate="constant", eta0=0.01).fit(rows, labels)
+        model.fit(rows, labels)
         seconds[epochs] = time.monotonic() - start
     return {"rows/s": 3 * ROWS[part] / (seconds[5] - seconds[2])}
